@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo export lint test test-full
+
+install: $(INSTALLED)
+
+$(INSTALLED): settings.ini setup.py
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -e ".[local,dev]"
+	touch $@
+
+demo: install
+	$(BIN)/llmcam demo
+
+export: install
+	$(BIN)/ruff format -q
+	$(BIN)/nbdev-clean
+	$(BIN)/nbdev-export
+
+lint: install
+	$(BIN)/python tests/check_export.py
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && LLMCAM_HOME=$$home $(BIN)/nbdev-test --n-workers 2
+	$(BIN)/pytest -m "not full"
+
+test-full: install
+	$(BIN)/pytest -m full

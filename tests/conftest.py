@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).parent.parent.parent / "shared"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has its own data folder, and none of the user's keys or settings but the detector's weights."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "LLMCAM_")) and name != "LLMCAM_WEIGHTS":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("LLMCAM_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def footage(monkeypatch):
+    """The folder of real footage, with the weights that its expected alerts were checked against."""
+    if not (SHARED / "scenes").is_dir():
+        pytest.skip("needs the footage in ../shared/scenes")
+    monkeypatch.setenv("LLMCAM_WEIGHTS", str(SHARED / "models" / "yolo11n.pt"))
+    return SHARED / "scenes"
