@@ -1,7 +1,9 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
+from openai_server import OpenAIServer
 
 SHARED = Path(__file__).parent.parent.parent / "shared"
 
@@ -23,3 +25,17 @@ def footage(monkeypatch):
         pytest.skip("needs the footage in ../shared/scenes")
     monkeypatch.setenv("LLMCAM_WEIGHTS", str(SHARED / "models" / "yolo11n.pt"))
     return SHARED / "scenes"
+
+
+@pytest.fixture
+def serve_model(monkeypatch):
+    """`serve_model(answer)` starts an `OpenAIServer`, and makes it the model that the settings choose."""
+    with contextlib.ExitStack() as servers:
+
+        def serve(answer, **options):
+            server = servers.enter_context(OpenAIServer(answer, **options))
+            monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+            monkeypatch.setenv("OPENAI_API_KEY", "sk-loopback-key")
+            return server
+
+        yield serve
