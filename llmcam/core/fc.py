@@ -152,7 +152,7 @@ class _Toolbox:
                 self._overdue[call.name] = error.outcome
             return _as_text(f"Error: {one_line(error, sys.maxsize)}", min(self._max_result, 600))
 
-# %% ../../nbs/core/03_fc.ipynb #5e305b97
+# %% ../../nbs/core/03_fc.ipynb #2786d48d
 def complete(
     messages: list[Message],  # The conversation, to which replies and results are appended
     tools: Iterable[Mapping[str, Any] | Callable[..., Any]] | None = (),  # Results of `function_schema`, or functions
@@ -173,16 +173,15 @@ def complete(
             messages.append(form_msg("assistant", f"Stopped at the limit of {max_steps} steps, with no final answer."))
             break
         reply = chosen.reply(messages, list(box.tools.values()))
-        start, results = len(messages) + 1, []
+        start = len(messages) + 1
         messages.append(reply.message())
         try:
-            for request in reply.calls:
-                results.append(box.answer(request, messages, chosen))
-                messages.insert(start + len(results) - 1, _result(request, results[-1]))
+            for at, request in enumerate(reply.calls, start):
+                messages.insert(at, _result(request, box.answer(request, messages, chosen)))
         finally:
-            unanswered = reply.calls[len(results) :]
-            at = start + len(results)
-            messages[at:at] = [_result(request, "Error: Interrupted before a result came.") for request in unanswered]
+            for at, request in enumerate(reply.calls, start):
+                if at >= len(messages) or messages[at].get("tool_call_id") != request.id:
+                    messages.insert(at, _result(request, "Error: Interrupted before a result came."))
         if not reply.calls:
             break
     return messages[-1]["role"], text_of(messages[-1])

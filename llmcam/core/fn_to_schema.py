@@ -89,7 +89,7 @@ def _finish(result: Awaitable[Any]) -> Any:
             return pool.submit(contextvars.copy_context().run, _finish, result).result()
     return asyncio.run(wait())
 
-# %% ../../nbs/core/02_fn_to_schema.ipynb #3866c14c
+# %% ../../nbs/core/02_fn_to_schema.ipynb #b0e4656e
 class Tool(dict[str, Any]):
     "A tool's schema, with the function that it describes."
 
@@ -103,7 +103,7 @@ class Tool(dict[str, Any]):
         spec = schema.get("function", schema)
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", str(spec.get("name") or "")) or not callable(fn):
             raise LLMCamError("A tool needs a function, and a name of 1 to 64 ASCII letters, digits, _ or -.")
-        fields = {key: spec[key] for key in ("name", "description", "parameters", "strict") if key in spec}
+        fields = {key: spec[key] for key in ("name", "description", "parameters", "strict") if spec.get(key)}
         super().__init__(type="function", function=copy.deepcopy(fields))
         self.fn = fn
         self.role: str | None = None  # Marks a tool that has a part to play, such as stopping a stream
@@ -166,7 +166,7 @@ def _api_name(name: str) -> str:
         return valid
     return f"{valid[:55].strip('_') or 'tool'}_{zlib.crc32(name.encode()):08x}"
 
-# %% ../../nbs/core/02_fn_to_schema.ipynb #8cd2c89f
+# %% ../../nbs/core/02_fn_to_schema.ipynb #b0793bd9
 def function_schema(
     fn: Callable[..., Any],  # A function, method, partial or other callable
     *,
@@ -183,9 +183,10 @@ def function_schema(
     parameters = [p.replace(annotation=type_of(p, fn)) for p in open_parameters(fn) if p.kind not in _VARIADIC]
     tool = Tool({"name": name, "description": description or summary}, fn, _parameters=parameters)
     schema = tool["function"]["parameters"] = compact_schema(tool._model)
-    for parameter, spec in schema["properties"].items():
-        if parameter in said:
-            spec["description"] = said[parameter]
+    for p in parameters:
+        notes = [said.get(p.name), *getattr(p.annotation, "__metadata__", ())]  # As in Annotated[int, "How many"]
+        if note := next((note for note in notes if isinstance(note, str)), None):
+            schema["properties"][p.name]["description"] = note
     return tool
 
 # %% ../../nbs/core/02_fn_to_schema.ipynb #611d16b4

@@ -97,7 +97,7 @@ def _is_filled(fn: types.FunctionType) -> bool:
     "Whether every variable of the closure has a value yet."
     return all(cell != types.CellType() for cell in fn.__closure__ or ())
 
-# %% ../../nbs/core/00_signature.ipynb #4a1c944a
+# %% ../../nbs/core/00_signature.ipynb #722e0e8f
 def _portable(hint: Any, twins: dict[Any, Any]) -> Any:
     if typing.is_typeddict(hint):
         if hint not in twins:
@@ -113,7 +113,8 @@ def _portable(hint: Any, twins: dict[Any, Any]) -> Any:
         return hint
     if isinstance(hint, types.UnionType):
         return functools.reduce(operator.or_, new)
-    return hint.__origin__[new] if isinstance(hint, types.GenericAlias) else hint.copy_with(new)
+    origin = hint.__origin__
+    return origin[new] if type(hint) is types.GenericAlias else hint.copy_with(new)
 
 # %% ../../nbs/core/00_signature.ipynb #7ae6354e
 def open_parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -1,0 +1,249 @@
+import json
+import socket
+import threading
+
+import pytest
+from openai_server import Invalid, check_request, error
+
+from llmcam.base.errors import LLMCamError
+from llmcam.core.fc import complete, form_msgs
+from llmcam.core.fn_to_schema import function_schema
+from llmcam.llm.hosted import DEFAULT_MODEL, HostedModel
+from llmcam.llm.model import Call, ModelError, Reply, call
+
+HELLO = [{"role": "user", "content": "Hello"}]
+AT_ONCE = {"Retry-After": "0"}
+
+
+def add(a: int, b: int):
+    return a + b
+
+
+ADD = function_schema(add)
+WRITTEN = '{"name": "add", "arguments": {"a": 1, "b": 2}}'
+
+
+def raw(finish="stop", **message):
+    return 200, {"choices": [{"message": {"role": "assistant", **message}, "finish_reason": finish}]}
+
+
+def in_turn(*answers):
+    answers = iter(answers)
+    return lambda body: next(answers)
+
+
+def failure(model):
+    with pytest.raises(ModelError) as raised:
+        model.reply(HELLO, [ADD])
+    assert "\n" not in str(raised.value)
+    assert len(str(raised.value)) < 300
+    return str(raised.value)
+
+
+@pytest.mark.parametrize("name", [None, "gpt-5.6-sol", "gpt-5.2", "gpt-4.1", "o3", "llama3.2"])
+def test_a_conversation_with_tools_is_valid_at_the_first_try(serve_model, name):
+    server = serve_model(in_turn([call("add", a=1, b=2), Call("no such.tool", "{oops")], "Three."))
+    assert complete(form_msgs([("user", "Add.")]), [add], model=name) == ("assistant", "Three.")
+    assert server.rejected == []
+    assert [body["model"] for body in server.requests] == [name or DEFAULT_MODEL] * 2
+    assert server.requests[1]["messages"][2]["content"] == "3"
+
+
+def test_pictures_pass_and_secrets_do_not(serve_model):
+    server = serve_model(lambda body: "A cat.")
+    picture = {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64,AAAA"}}
+    parts = [{"type": "text", "text": "From rtsp://me:hunter2@cam/"}, picture]
+    reply = HostedModel().reply([{"role": "user", "content": parts, "private": 1}])
+    sent = server.requests[0]["messages"]
+    assert sent == [{"role": "user", "content": [{"type": "text", "text": "From rtsp://me:***@cam/"}, picture]}]
+    assert (reply.content, reply.prompt_tokens) == ("A cat.", len(json.dumps(sent) + "[]") // 4)
+
+
+def test_a_wrong_guess_costs_one_request(serve_model):
+    def answer(body):
+        if "max_tokens" in body:
+            return 400, error("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+        return "Hi." if body.get("reasoning_effort") == "none" else (400, error("Set reasoning_effort to 'none'."))
+
+    server, model = serve_model(answer), HostedModel("my-deployment")
+    assert [model.reply(HELLO, [ADD]).content for _ in range(2)] == ["Hi.", "Hi."]
+    assert len(server.requests) == 4
+
+
+def test_a_small_context_gets_no_token_limit(serve_model):
+    too_large = 400, error("'max_tokens' or 'max_completion_tokens' is too large for the maximum context length.")
+    serve_model(lambda body: too_large if any(key.startswith("max_") for key in body) else "Hi.")
+    assert HostedModel("qwen").reply(HELLO).content == "Hi."
+
+
+def test_a_model_that_needs_the_responses_api_says_so(serve_model):
+    serve_model(lambda body: "Hi.")
+    assert "Responses API" in failure(HostedModel("gpt-6-astra"))
+    assert HostedModel("gpt-6-astra").reply(HELLO).content == "Hi."
+
+
+@pytest.mark.parametrize(("models", "chosen"), [(["qwen3"], "qwen3"), (None, DEFAULT_MODEL)])
+def test_the_server_names_its_model_and_needs_no_key(serve_model, monkeypatch, models, chosen):
+    server = serve_model(lambda body: body["model"], models=models)
+    monkeypatch.delenv("OPENAI_API_KEY")
+    assert HostedModel().name == HostedModel().reply(HELLO).content == chosen
+    assert server.keys == ["none"]
+
+
+@pytest.mark.parametrize(("models", "remedy"), [(["a", "b"], "LLMCAM_MODEL: a, b"), ([], "Load one")])
+def test_no_model_is_picked_at_random(serve_model, models, remedy):
+    serve_model(lambda body: "Hi.", models=models)
+    assert remedy in failure(HostedModel())
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        raw(tool_calls=[{"id": "", "function": {"name": "add", "arguments": {"a": 1, "b": 2}}}]),
+        raw(function_call={"name": "add", "arguments": '{"a": 1, "b": 2}'}),
+        raw(content=f"<think>Hm.</think><tool_call>\n{WRITTEN}\n</tool_call>"),
+        raw(content=f"```json\n{WRITTEN}\n```"),
+        raw(content=f"[TOOL_CALLS][{WRITTEN}]"),
+        raw(content=f"[TOOL_REQUEST]{WRITTEN}[END_TOOL_REQUEST]"),
+        raw(content=WRITTEN.replace("arguments", "parameters")),
+        raw(content="<tool_call><function=add><parameter=a>\n1\n</parameter><parameter=b>2</parameter></function>"),
+        raw(content=None, reasoning=f"<tool_call>{WRITTEN}</tool_call>"),
+    ],
+)
+def test_calls_in_every_dialect(serve_model, response):
+    serve_model(lambda body: response)
+    reply = HostedModel().reply(HELLO, [ADD])
+    assert [(c.name, json.loads(c.arguments), bool(c.id)) for c in reply.calls] == [("add", {"a": 1, "b": 2}, True)]
+    assert reply.content == ""
+    assert reply.prompt_tokens > 0
+
+
+@pytest.mark.parametrize(
+    ("response", "words"),
+    [
+        (raw(content="<think>Hm.</think>\nHi."), "Hi."),
+        (raw(content="Hm.</think>Hi."), "Hi."),
+        (raw(content=None, reasoning_content="Hi."), "Hi."),
+        (raw(content="Hi.", reasoning="Hm.", tool_calls=[]), "Hi."),
+        (raw(content=[{"type": "thinking"}, {"type": "text", "text": "Hi."}]), "Hi."),
+        (raw(content=None, refusal="No."), "No."),
+        (raw(content=None), ""),
+        (raw(content="[]"), "[]"),
+        (raw(content=f"Send {WRITTEN} to add."), f"Send {WRITTEN} to add."),
+        (raw(content='{"name": "other", "arguments": {}}'), '{"name": "other", "arguments": {}}'),
+    ],
+)
+def test_words_in_every_dialect(serve_model, response, words):
+    serve_model(lambda body: response)
+    reply = HostedModel().reply(HELLO, [ADD])
+    assert (reply.content, reply.calls) == (words, ())
+
+
+def test_signatures_are_echoed_and_ids_made_unique(serve_model):
+    signed = {"id": "1", "function": {"name": "add", "arguments": "{}"}, "extra_content": {"signature": "abc"}}
+    server = serve_model(in_turn(raw(tool_calls=[signed, signed]), "Done."), strict=False)
+    complete(list(HELLO), [add])
+    echoed = server.requests[1]["messages"][1]["tool_calls"]
+    assert [c["extra_content"] for c in echoed] == [{"signature": "abc"}] * 2
+    assert len({c["id"] for c in echoed}) == 2
+
+
+@pytest.mark.parametrize(
+    ("response", "cause", "tries"),
+    [
+        ((401, error("Incorrect API key provided: sk-loopback-key")), "Check OPENAI_API_KEY", 1),
+        ((400, [{"error": {"code": 400, "message": "API key not valid."}}]), "Check OPENAI_API_KEY", 1),
+        ((429, error("Pay.", "insufficient_quota", "credit_balance_exhausted")), "quota", 1),
+        ((429, error("Slow.", "requests", "rate_limit_exceeded"), AT_ONCE), "rate limit", 3),
+        ((429, error("Slow.", "requests", "slow_down"), {"Retry-After": "120"}), "rate limit", 1),
+        ((400, error("Too much.", code="context_length_exceeded")), "too long", 1),
+        ((400, {"error": "No model\nis loaded."}), "No model is loaded", 1),
+        ((404, error("No such model.")), "not found", 1),
+        ((502, b"<html>\n" + b"Bad gateway " * 999, AT_ONCE), "in trouble", 3),
+        ((200, error("Pay.", "insufficient_quota")), "quota", 1),
+        ((200, b"<html>Welcome</html>"), "end in /v1", 1),
+        ((200, {"choices": []}), "chat completion", 1),
+        ((200, []), "chat completion", 1),
+        (raw("length", content=None, reasoning="Hm"), "ran out of tokens", 1),
+        (raw("content_filter", content=None), "content filter", 1),
+    ],
+)
+def test_each_failure_names_its_cause(serve_model, response, cause, tries):
+    server = serve_model(lambda body: response)
+    message = failure(HostedModel())
+    assert cause in message
+    assert "sk-loopback-key" not in message
+    assert len(server.requests) == tries
+
+
+def test_a_passing_fault_is_retried(serve_model):
+    serve_model(in_turn((503, error("Busy."), AT_ONCE), "Hi."))
+    assert HostedModel().reply(HELLO).content == "Hi."
+
+
+@pytest.mark.parametrize("trickles", [False, True])
+def test_a_reply_has_a_deadline(serve_model, trickles):
+    over = threading.Event()
+
+    def body():
+        while not over.wait(0.02):
+            yield b" " if trickles else b""
+
+    serve_model(lambda _: (200, body()))
+    try:
+        assert "no answer in 0.3 s" in failure(HostedModel(DEFAULT_MODEL, timeout=0.3))
+    finally:
+        over.set()
+
+
+def test_an_unreachable_server_is_named_without_its_password():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}/v1"
+        model = HostedModel(base_url=f"http://me:hunter2@{address}")
+        assert f"Cannot reach http://me:***@{address}" in failure(model)
+        assert "hunter2" not in model.name
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({}, "Set OPENAI_API_KEY"),
+        ({"api_key": "sk-…"}, "Copy it"),
+        ({"base_url": "localhost:8000"}, "Set OPENAI_BASE_URL"),
+        ({"base_url": "http://localhost:port"}, "Set OPENAI_BASE_URL"),
+    ],
+)
+def test_bad_settings_show_at_once(options, remedy):
+    with pytest.raises(LLMCamError, match=remedy):
+        HostedModel(**options)
+
+
+ASKED = Reply(calls=(Call("add", id="1"),)).message()
+RESULT = {"role": "tool", "tool_call_id": "1", "content": "3"}
+NO_ITEMS = {"type": "object", "properties": {"a": {"type": "array"}}}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tools": []},
+        {"tools": [{**ADD, "fn": "add"}]},
+        {"tools": [{"type": "function", "function": {"name": "a b"}}]},
+        {"tools": [{"type": "function", "function": {"name": "a", "metadata": {}}}]},
+        {"tools": [{"type": "function", "function": {"name": "a", "parameters": NO_ITEMS}}]},
+        {"messages": [{**HELLO[0], "seen": True}]},
+        {"messages": [ASKED]},
+        {"messages": [RESULT]},
+        {"messages": [ASKED, *HELLO, RESULT]},
+        {"messages": [ASKED, {**RESULT, "content": 3}]},
+        {"reasoning_effort": None},
+        {"max_tokens": 10},
+        {"n": 1},
+    ],
+)
+def test_the_server_is_strict(change):
+    valid = {"model": DEFAULT_MODEL, "messages": [*HELLO, ASKED, RESULT], "tools": [ADD], "reasoning_effort": "none"}
+    check_request(valid)
+    with pytest.raises(Invalid):
+        check_request(valid | change)
