@@ -16,7 +16,7 @@ import numpy as np
 
 from ..base.errors import LLMCamError
 
-# %% ../../nbs/vision/01_demo.ipynb #ce88894a
+# %% ../../nbs/vision/01_demo.ipynb #e3262ea2
 _WIDTH, _HEIGHT, _GROUND = 960, 540, 420
 
 
@@ -48,11 +48,11 @@ def _house() -> np.ndarray:
     for left in (419, 489):
         block(left, 88, left + 52, 225, (96, 106, 46))
         block(left, 270, left + 52, 392, (96, 106, 46))
-    cv2.circle(image, (544, 248), 6, (110, 190, 220), cv2.FILLED, cv2.LINE_AA)
+    block(454, 241, 506, 254, (110, 175, 200))
     image[_GROUND:] = cv2.resize(_photo()[920:], (_WIDTH, _HEIGHT - _GROUND))
     block(365, _GROUND - 10, 595, _GROUND + 8, (176, 180, 184))
 
-    y, x = np.ogrid[-1 : 1 : _HEIGHT * 1j, -1 : 1 : _WIDTH * 1j]  # type: ignore[misc]
+    y, x = np.ogrid[-1 : 1 : _HEIGHT * 1j, -1 : 1 : _WIDTH * 1j]
     light = 1.02 - 0.12 * (x**2 + y**2) + np.random.default_rng(0).normal(0, 0.025, (_HEIGHT, _WIDTH))
     return cv2.GaussianBlur((image * light[..., None]).clip(0, 255).astype(np.uint8), (0, 0), 0.9)
 

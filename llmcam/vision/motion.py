@@ -36,7 +36,7 @@ def _boxes(mask: np.ndarray) -> list[Box]:
         if cv2.countNonZero(mask[y : y + h, x : x + w]) >= 4
     ]
 
-# %% ../../nbs/vision/07_motion.ipynb #165d366b
+# %% ../../nbs/vision/07_motion.ipynb #fbcba5a2
 def _marginal(box: Box) -> bool:
     return box[3] - box[1] < 0.11 and (box[3] < 0.16 or box[1] > 0.84)
 
@@ -47,7 +47,7 @@ class Motion:
     def __init__(self, picture: np.ndarray) -> None:
         self._last = self._marked = picture
         self._before: list[Box] = []
-        self._restless = np.zeros_like(picture)  # How often each pixel has changed of late
+        self._restless = np.full_like(picture, 0.8)  # How often each pixel has changed of late; suspect at first
         self.moving: list[Box] = []  # What moved between the last two looks
 
     def update(self, picture: np.ndarray, resumed: bool = False) -> None:

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['crop', 'likeness', 'Past']
 
-# %% ../../nbs/vision/08_places.ipynb #1598a898
+# %% ../../nbs/vision/08_places.ipynb #525d077d
 import math
 from collections import deque
 from collections.abc import Mapping
 
 import numpy as np
 
-from .scene import Box, area, shared
+from .scene import Box, area, iou, shared
 
 # %% ../../nbs/vision/08_places.ipynb #3a4567bc
 def crop(picture: np.ndarray, box: Box) -> np.ndarray:
@@ -30,9 +30,19 @@ def likeness(before: np.ndarray, after: np.ndarray, box: Box) -> float:
     a, b, noise = a - a.mean(), b - b.mean(), 2.0 * a.size  # With `noise`, two featureless patches are alike
     return float((a @ b + noise) / math.sqrt((a @ a + noise) * (b @ b + noise)))
 
-# %% ../../nbs/vision/08_places.ipynb #4b863b82
-def _covers(front: Box | None, box: Box) -> bool:
-    return front is not None and shared(front, box) > 0.25 * area(box)
+# %% ../../nbs/vision/08_places.ipynb #c6c05a5c
+def _hid(box: Box, then: Box, now: Box | None) -> bool:
+    "Whether a thing that was at `then` covered `box`, and has moved or gone since."
+    return shared(then, box) > 0.25 * area(box) and (now is None or iou(then, now) < 0.8)
+
+
+def _without(then: np.ndarray, now: np.ndarray, box: Box, others: list[Box]) -> np.ndarray:
+    "`then`, but as `now` wherever something much smaller than `box` is: a table is not new because a cup is."
+    then = then.copy()
+    for other in others:
+        if area(other) < area(box) / 4 and then.shape == now.shape:
+            crop(then, other)[:] = crop(now, other)
+    return then
 
 
 class Past:
@@ -56,9 +66,9 @@ class Past:
         "Whether the place looked different before the thing was sighted."
         differed = [
             # Where the whole picture is less alike, as after a switch to infrared, less is asked of the place
-            likeness(then, picture, box) < min(0.8, max(0.5, 0.85 * likeness(then, picture, (0, 0, 1, 1))))
+            likeness(_without(then, picture, box, [*others.values(), *boxes.values()]), picture, box)
+            < min(0.8, max(0.5, 0.85 * likeness(then, picture, (0, 0, 1, 1))))
             for seen, then, others in self._moments
-            if seen < since
-            and not any(_covers(other, box) and not _covers(boxes.get(key), box) for key, other in others.items())
+            if seen < since and not any(_hid(box, other, boxes.get(key)) for key, other in others.items())
         ]
         return any(part and sum(part) >= len(part) / 2 for part in (differed[-4:], differed))

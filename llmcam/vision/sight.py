@@ -23,10 +23,20 @@ def grey(small: np.ndarray) -> np.ndarray:
     "A thumbnail's brightness, as floats."
     return cv2.cvtColor(small, cv2.COLOR_BGR2GRAY).astype(np.float32)
 
-# %% ../../nbs/vision/06_sight.ipynb #e78ed764
+# %% ../../nbs/vision/06_sight.ipynb #e335660c
+def _middle(picture: np.ndarray) -> np.ndarray:
+    margin = len(picture) // 7
+    return picture[margin:-margin]
+
+
+def _blank(picture: np.ndarray) -> bool:
+    "Whether a picture is one even shade, but for noise."
+    return bool(cv2.meanStdDev(cv2.blur(_middle(picture), (5, 5)))[1][0, 0] < 1.5)
+
+
 def _detail(picture: np.ndarray) -> float:
     "The share of pixels that lie on an edge."
-    middle = cv2.blur(picture[len(picture) // 7 : -(len(picture) // 7)], (2, 2))
+    middle = cv2.blur(_middle(picture), (2, 2))
     step = min(3.0, max(1.5, 0.04 * cv2.mean(middle)[0]))  # A dim picture has faint edges
     return np.count_nonzero(cv2.absdiff(middle, cv2.blur(middle, (5, 5))) > step) / middle.size
 
@@ -38,7 +48,7 @@ def _relit(before: np.ndarray, after: np.ndarray) -> bool:
     brighter, darker = (change > step) | ((after > 250) & (change > 4)), change < -step
     return bool(max(np.count_nonzero(brighter), np.count_nonzero(darker)) > 0.75 * change.size)
 
-# %% ../../nbs/vision/06_sight.ipynb #80808037
+# %% ../../nbs/vision/06_sight.ipynb #38fb6a6f
 _GRACE = 5.0  # Seconds of unusable looks before the camera is called blind
 
 
@@ -73,7 +83,7 @@ class Sight:
         good = self._good if self._good is not None and self._good.shape == picture.shape else picture
         detail = _detail(picture)
         lost = detail < min(0.02, 0.1 * self._good_detail) and np.mean(cv2.absdiff(good, picture) > 12) > 0.6
-        if lost or (detail < 0.001 and _plain(picture)):
+        if lost or _blank(picture) or (detail < 0.001 and picture.mean() < 20):
             self._relit_at = None
             return (
                 "the picture is dark or the lens is covered" if picture.mean() < 40 else "the view is blocked or blank"
@@ -87,9 +97,3 @@ class Sight:
                 return "the light keeps changing"
         self._good, self._good_detail, self._relit_at = picture, detail, None
         return None
-
-
-def _plain(picture: np.ndarray) -> bool:
-    "Whether a picture is too dark or too even to be a view of anything."
-    low, high = np.percentile(picture[len(picture) // 7 : -(len(picture) // 7) : 2, ::2], [1, 99])
-    return bool(high < 30 or high - low < 10)

@@ -52,14 +52,15 @@ def _capture(source: int | str) -> cv2.VideoCapture:
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     return cv2.VideoCapture(source, cv2.CAP_ANY if isinstance(source, int) else cv2.CAP_FFMPEG)
 
-# %% ../../nbs/vision/03_sources.ipynb #868d070f
+# %% ../../nbs/vision/03_sources.ipynb #44078422
 class _File(Source):
     freezes_after = 60.0
 
     def __init__(self, path: Path) -> None:
         self.name, self._video = path.name, _capture(str(path.resolve()))
         found, self._image = self._video.read()
-        if not found:
+        text = self._video.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"ansi")  # FFmpeg plays text files
+        if text or not found:
             raise LLMCamError(f"Cannot read {path} as a video. Check that it is readable, and plays in a video player.")
         rate, count = self._video.get(cv2.CAP_PROP_FPS), self._video.get(cv2.CAP_PROP_FRAME_COUNT)
         self._period = 1 / rate if 0 < rate < 1000 else 1 / 25

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Tracker']
 
-# %% ../../nbs/vision/09_tracker.ipynb #6d83226e
+# %% ../../nbs/vision/09_tracker.ipynb #98826889
 import itertools
-from collections import defaultdict
+from collections import Counter, deque
 from collections.abc import Sequence
 
 import lap
@@ -16,9 +16,18 @@ import numpy as np
 from .places import Past, crop, likeness
 from .scene import Box, Detection, Thing, area, iou, shared
 
-# %% ../../nbs/vision/09_tracker.ipynb #ae0a99b4
+# %% ../../nbs/vision/09_tracker.ipynb #9fc36a21
 _STRONG = 0.35  # The confidence that can start a track
 _START = 0.5  # What is sighted within these first seconds has not arrived
+_KIN = [{"car", "truck", "bus"}, {"cat", "dog"}, {"bicycle", "motorcycle"}]  # Labels that detectors confuse
+
+
+def _akin(a: str, b: str) -> bool:
+    return a == b or any(a in kin and b in kin for kin in _KIN)
+
+
+def _at_edge(box: Box) -> bool:
+    return min(box[:2]) < 0.02 or max(box[2:]) > 0.98
 
 
 def _centre(box: Box) -> np.ndarray:
@@ -34,15 +43,15 @@ def _colours(small: np.ndarray, box: Box) -> np.ndarray:
     halves = [(x - width / 4, top, x + width / 4, top + height / 3) for top in (y - height / 3, y)]
     return np.array([crop(small, half).mean((0, 1)) for half in halves]) / (small[::8, ::8].mean() + 20)
 
-
+# %% ../../nbs/vision/09_tracker.ipynb #c45fcc3e
 class _Track:
     def __init__(self, found: Detection, seen: float, colours: np.ndarray, picture: np.ndarray) -> None:
         self.id, self.arrived = 0, False  # It gets a number when it is confirmed
         self.label, self.box, self.origin, self.colours = found.label, found.box, found.box, colours
         self.since = self.sighted = self.moved = seen
         self.spot = found.box  # Where it has been since it last `moved`
-        self.hits, self.score, self.speed = 0, 0.0, np.zeros(2)
-        self.votes: defaultdict[str, float] = defaultdict(float)
+        self.hits, self.speed = 0, np.zeros(2)
+        self.votes: deque[Detection] = deque(maxlen=50)  # Its latest sightings
         self.hit(found, seen, colours, picture)
 
     def hit(self, found: Detection, seen: float, colours: np.ndarray, picture: np.ndarray) -> None:
@@ -54,13 +63,25 @@ class _Track:
         self.box, self.confidence, self.picture = found.box, found.confidence, picture
         self.sighted = self.present = self.pictured = seen
         self.hits, self.misses, self.unchanged = self.hits + 1, 0, False
-        self.score += found.confidence - 0.25
         self.colours = 0.7 * self.colours + 0.3 * colours
-        for label in self.votes:
-            self.votes[label] *= 0.98
-        self.votes[found.label] += found.confidence
-        if self.votes[found.label] > self.votes[self.label] * (3 if self.id else 1):
-            self.label = found.label
+        self.votes.append(found)
+        if self.weight(found.label) > self.weight(self.label) * (3 if self.id else 1):
+            # What turns out to be another kind of thing altogether is confirmed anew, as that
+            self.id, self.label = self.id if _akin(self.label, found.label) else 0, found.label
+
+    def weight(self, label: str) -> float:
+        return sum(vote.confidence for vote in self.votes if vote.label == label)
+
+    @property
+    def proven(self) -> bool:
+        scores = [vote.confidence - 0.25 for vote in self.votes if _akin(vote.label, self.label)]
+        needed = 1.0 if _at_edge(self.box) else 0.7  # Half a thing misleads
+        # A stone that looks a little like a dog does so for ever, so weak sightings add up only for what moves
+        return len(scores) >= 3 and sum(scores[-12 if self.travelled else -5 :]) >= needed
+
+    @property
+    def travelled(self) -> bool:
+        return iou(self.origin, self.box) < 0.3
 
     def expected(self, seen: float) -> Box:
         x, y = self.speed * min(seen - self.sighted, 2.0)
@@ -70,26 +91,19 @@ class _Track:
     def visible(self) -> bool:
         return not self.misses or self.unchanged
 
-    @property
-    def resting(self) -> bool:
-        return self.sighted - self.moved > 3
-
-    @property
-    def at_edge(self) -> bool:
-        return min(self.box[:2]) < 0.02 or max(self.box[2:]) > 0.98
-
     def thing(self) -> Thing:
-        often = 0.2 * self.votes[self.label]
-        also = frozenset(label for label, votes in self.votes.items() if votes > often) - {self.label}
+        counts = Counter(vote.label for vote in self.votes if vote.label != self.label)
+        often = {label for label, count in counts.items() if count >= (1 if _akin(label, self.label) else 5)}
+        also = frozenset(label for label in often if self.weight(label) > 0.2 * self.weight(self.label))
         return Thing(self.id, self.label, self.box, self.confidence, self.since, self.arrived, self.visible, also)
 
-# %% ../../nbs/vision/09_tracker.ipynb #e30d08b1
-_KIN = [{"car", "truck", "bus"}, {"cat", "dog"}, {"bicycle", "motorcycle"}]
+# %% ../../nbs/vision/09_tracker.ipynb #8b3e953a
 _NEVER = 1e3
 
 
-def _akin(a: str, b: str) -> bool:
-    return a == b or any(a in kin and b in kin for kin in _KIN)
+def _rested(track: _Track) -> bool:
+    "Whether it had been standing in one place when it was last sighted."
+    return track.sighted - track.moved > 3
 
 
 def _cost(track: _Track, found: Detection, colours: np.ndarray, seen: float) -> float:
@@ -97,11 +111,11 @@ def _cost(track: _Track, found: Detection, colours: np.ndarray, seen: float) -> 
     expected = track.expected(seen)
     overlap = max(iou(expected, found.box), iou(track.box, found.box))
     if not _akin(track.label, found.label):
-        return 1.5 - overlap if overlap > 0.65 else _NEVER
+        return 1.3 - 0.6 * overlap if overlap > (0.65 if track.id else 0.5) else _NEVER
     if (track.unchanged or found.confidence < _STRONG) and overlap < 0.3:
         return _NEVER
     unlike = float(np.abs(track.colours - colours).mean())
-    if track.at_edge and track.misses > 2 and unlike > 0.4 and not track.resting:
+    if _at_edge(track.box) and seen - track.sighted > 0.7 and track.misses > 1 and unlike > 0.4 and not _rested(track):
         return _NEVER  # One went out, and another came in
     size = np.maximum(_size(track.box), _size(found.box))
     reach = np.maximum(size, size[::-1] * (0.3, 0.5)) * (
@@ -122,15 +136,15 @@ def _pairs(costs: list[list[float]]) -> list[tuple[int, int]]:
     _, columns, _ = lap.lapjv(np.array(costs), extend_cost=True, cost_limit=1.0)
     return [(row, int(column)) for row, column in enumerate(columns) if column >= 0]
 
-# %% ../../nbs/vision/09_tracker.ipynb #ffac4004
+# %% ../../nbs/vision/09_tracker.ipynb #dbf7d74c
 def _patience(track: _Track, others: Sequence[_Track], seen: float) -> float:
     "The seconds for which a track outlives the last sign of it."
     for other in others:
         if other.id and not other.misses and other.moved > track.sighted - 2:  # Furniture steps in front of nothing
             hidden = max(shared(other.box, box) for box in (track.box, track.expected(seen))) > 0.5 * area(track.box)
             if hidden:
-                return 20.0 if track.resting else 5.0
-    return 2.0 if track.at_edge else 3.0
+                return 20.0 if _rested(track) else 5.0
+    return 2.0 if _at_edge(track.box) or _at_edge(track.expected(seen)) else 3.0
 
 # %% ../../nbs/vision/09_tracker.ipynb #d4a60a96
 def _part_of(found: Detection, track: _Track) -> bool:
@@ -157,7 +171,7 @@ def _match(
         if one.confidence >= _STRONG and not any(_part_of(one, track) for track in known):
             known.append(_Track(one, seen, colours[one], picture))
 
-# %% ../../nbs/vision/09_tracker.ipynb #906ed51e
+# %% ../../nbs/vision/09_tracker.ipynb #354e1a99
 class Tracker:
     "Keeps the things in one camera's view. Its times are on the `seen` clock."
 
@@ -199,14 +213,13 @@ class Tracker:
 
     def _confirm(self, picture: np.ndarray) -> None:
         for track in self.tracks:
-            if not track.id and not track.misses and track.hits >= 3 and track.score >= 0.6:
-                travelled = iou(track.origin, track.box) < 0.3
-                new = travelled or self._past.is_new(track.box, track.since, picture, self._boxes())
+            if not track.id and not track.misses and track.proven:
+                new = track.travelled or self._past.is_new(track.box, track.since, picture, self._boxes())
                 track.id, track.arrived = next(self._ids), new and track.since >= _START
 
     def _lives(self, track: _Track, seen: float, picture: np.ndarray) -> bool:
         if not track.id:
-            return track.misses < 3 and track.score > -0.1
+            return track.misses < 3
         if track.unchanged and (track.hits >= 10 or seen - track.sighted < 120):
             track.present = seen
             if seen - track.pictured > 30:  # Follow the daylight
