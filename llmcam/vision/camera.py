@@ -73,19 +73,18 @@ class _Feed:
         for listener in listeners:
             _tell(listener, None)
 
-# %% ../../nbs/vision/11_camera.ipynb #791fbfcb
+# %% ../../nbs/vision/11_camera.ipynb #e73fe957
 _INTERVAL = 0.2  # Seconds between looks
 
 
-class _Player(_Feed):
-    "Runs a source through a pipeline."
+class _Stepper(_Feed):
+    "Runs a source through a pipeline, one look at a time."
 
     def __init__(self, source: Source, pipeline: Pipeline, realtime: bool) -> None:
         super().__init__()
         self.stepped, self.frames, self.failed = not (realtime or source.live), 0, False
         self._source, self._pipeline, self._began = source, pipeline, datetime.now(UTC)
         self._looking, self._closing = threading.RLock(), threading.Event()
-        self._thread: threading.Thread | None = None
 
     def step(self) -> Scene | None:
         "Take a stepped camera's next look and tell the listeners, in this thread. None once it has ended."
@@ -95,7 +94,7 @@ class _Player(_Feed):
             return self._look(round(self.frames * _INTERVAL, 3))
 
     def _look(self, t: float) -> Scene | None:
-        if self.ended:
+        if self.ended or self._closing.is_set():
             return None
         try:
             moment = datetime.now(UTC) if self._source.live else self._began + timedelta(seconds=t)
@@ -108,6 +107,17 @@ class _Player(_Feed):
         self.frames += 1
         self._publish(scene)
         return scene
+
+# %% ../../nbs/vision/11_camera.ipynb #0b916c24
+class _Player(_Stepper):
+    "Takes its looks by itself, unless it is stepped."
+
+    _thread: threading.Thread | None = None
+
+    def subscribe(self, listener: Listener) -> None:
+        "Call `listener` with every scene from now on, and with None at the end."
+        super().subscribe(listener)
+        self._start()
 
     def _start(self) -> None:
         with self._news:
@@ -135,7 +145,7 @@ class _Player(_Feed):
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(2)
 
-# %% ../../nbs/vision/11_camera.ipynb #c68c09d5
+# %% ../../nbs/vision/11_camera.ipynb #b2c6e05a
 class Camera(_Player):
     "A webcam, a video file or the demo, as a stream of scenes."
 
@@ -161,11 +171,6 @@ class Camera(_Player):
     def detector_runs(self) -> int:
         "How many of this camera's `frames` went to the detector."
         return self._pipeline.detector_runs
-
-    def subscribe(self, listener: Listener) -> None:
-        "Call `listener` with every scene from now on, and with None at the end."
-        super().subscribe(listener)
-        self._start()
 
     def look(self, timeout: float = 30) -> Scene:
         "The present scene, once it has settled or the camera is known to be blind."

@@ -122,7 +122,10 @@ class UltralyticsDetector(Detector):
         boxes = (result.boxes if result.obb is None else result.obb).cpu().numpy()
         return zip(boxes.cls.astype(int), boxes.xyxy / (image.shape[1::-1] * 2), boxes.conf, strict=True)
 
-# %% ../../nbs/vision/04_detectors.ipynb #5a111bca
+# %% ../../nbs/vision/04_detectors.ipynb #d4fe42c6
+_UNTAUGHT = "street sign,hat,shoe,eye glasses,plate,mirror,window,desk,door,blender,hair brush"  # Not annotated in COCO
+
+
 class HubDetector(Detector):
     "An object detector from the Hugging Face hub, or from a folder in its format."
 
@@ -136,8 +139,9 @@ class HubDetector(Detector):
         except OSError:
             self._processor, model = (kind.from_pretrained(name) for kind in kinds)
         self._model = model.to(device).eval().requires_grad_(False)
-        self._power = 7 if model.config.model_type in ("detr", "yolos") else 1
-        names = {index: label for index, label in sorted(model.config.id2label.items()) if label != "N/A"}
+        self._power = 10 if model.config.model_type in ("detr", "yolos") else 1
+        unused = ["N/A", *(_UNTAUGHT.split(",") if len(model.config.id2label) == 91 else ())]
+        names = {index: label for index, label in sorted(model.config.id2label.items()) if label not in unused}
         self._places = {index: place for place, index in enumerate(names)}
         super().__init__(name, names.values())
 

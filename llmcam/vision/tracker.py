@@ -136,7 +136,17 @@ def _pairs(costs: list[list[float]]) -> list[tuple[int, int]]:
     _, columns, _ = lap.lapjv(np.array(costs), extend_cost=True, cost_limit=1.0)
     return [(row, int(column)) for row, column in enumerate(columns) if column >= 0]
 
-# %% ../../nbs/vision/09_tracker.ipynb #dbf7d74c
+# %% ../../nbs/vision/09_tracker.ipynb #c24f778d
+def _in_doubt(track: _Track) -> bool:
+    "Whether it is about to be confirmed, has just been missed, or is heading out of the frame."
+    if not track.id:
+        return track.hits + track.misses < 6
+    if track.misses:
+        return not track.unchanged and track.misses < 3
+    x, y = _centre(track.expected(track.sighted + 0.6))
+    return not (0 < x < 1 and 0 < y < 1)
+
+
 def _patience(track: _Track, others: Sequence[_Track], seen: float) -> float:
     "The seconds for which a track outlives the last sign of it."
     for other in others:
@@ -171,7 +181,7 @@ def _match(
         if one.confidence >= _STRONG and not any(_part_of(one, track) for track in known):
             known.append(_Track(one, seen, colours[one], picture))
 
-# %% ../../nbs/vision/09_tracker.ipynb #354e1a99
+# %% ../../nbs/vision/09_tracker.ipynb #c67186c8
 class Tracker:
     "Keeps the things in one camera's view. Its times are on the `seen` clock."
 
@@ -187,10 +197,7 @@ class Tracker:
     @property
     def unsure(self) -> bool:
         "Whether another detection right now would settle an arrival or a departure."
-        return not self.settled or any(
-            (not track.visible and track.misses < 3) if track.id else track.hits + track.misses < 6
-            for track in self.tracks
-        )
+        return not self.settled or any(map(_in_doubt, self.tracks))
 
     def update(self, seen: float, small: np.ndarray, picture: np.ndarray, found: Sequence[Detection] | None) -> None:
         "Take in a look: its thumbnail in colour and in grey, and its detections, or None if the detector rested."
@@ -206,7 +213,8 @@ class Tracker:
             waiting = any(not track.id and track.since < _START for track in self.tracks)
             self.settled = self.settled or self._updates >= (7 if waiting else 3)
         self.tracks = [track for track in self.tracks if self._lives(track, seen, picture)]
-        self._past.add(seen, picture, self._boxes())
+        if self._updates >= 3:  # No sooner is it known what stands where
+            self._past.add(seen, picture, self._boxes())
 
     def _boxes(self) -> dict[int, Box]:
         return {track.id: track.box for track in self.tracks if track.id and track.visible}
