@@ -145,7 +145,7 @@ class _Player(_Stepper):
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(2)
 
-# %% ../../nbs/vision/11_camera.ipynb #b2c6e05a
+# %% ../../nbs/vision/11_camera.ipynb #87586495
 class Camera(_Player):
     "A webcam, a video file or the demo, as a stream of scenes."
 
@@ -164,7 +164,7 @@ class Camera(_Player):
             opened.close()
             raise
         super().__init__(opened, Pipeline(detector, opened.freezes_after), realtime)
-        self.name, self.duration = name or opened.name, opened.duration
+        self.name, self.duration, self.live = name or opened.name, opened.duration, opened.live
         self.labels, self.detector_name = detector.labels, detector.name
 
     @property
