@@ -5,11 +5,13 @@
 # %% auto #0
 __all__ = ['LLMCamError', 'need', 'suggest', 'one_line']
 
-# %% ../../nbs/base/00_errors.ipynb #940fae30
+# %% ../../nbs/base/00_errors.ipynb #7767a14d
 import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
+
+from .words import clipped
 
 # %% ../../nbs/base/00_errors.ipynb #404bade5
 class LLMCamError(Exception):
@@ -36,10 +38,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(names[:20])}." if names else "There are none."
 
-# %% ../../nbs/base/00_errors.ipynb #9a1376c6
+# %% ../../nbs/base/00_errors.ipynb #6ca05f53
 def one_line(error: BaseException, limit: int = 300) -> str:
     "`error` as a single line of at most `limit` characters."
-    text = " ".join(str(error).split())
-    if not isinstance(error, LLMCamError):
-        text = f"{type(error).__name__}: {text}".removesuffix(": ")
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    kind = "" if isinstance(error, LLMCamError) else f"{type(error).__name__}: "
+    return clipped(f"{kind}{error}".removesuffix(": "), limit)

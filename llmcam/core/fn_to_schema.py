@@ -89,7 +89,7 @@ def _finish(result: Awaitable[Any]) -> Any:
             return pool.submit(contextvars.copy_context().run, _finish, result).result()
     return asyncio.run(wait())
 
-# %% ../../nbs/core/02_fn_to_schema.ipynb #b0e4656e
+# %% ../../nbs/core/02_fn_to_schema.ipynb #ed22ea42
 class Tool(dict[str, Any]):
     "A tool's schema, with the function that it describes."
 
@@ -128,6 +128,10 @@ class Tool(dict[str, Any]):
                 args.append(getattr(checked, field))
             elif field in checked.model_fields_set or p.default is p.empty or isinstance(p.default, FieldInfo):
                 kwargs[p.name] = getattr(checked, field)
+        return self.call(*args, **kwargs)
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        "Call the function with arguments that need no check, and wait for it if it is async."
         result = self.fn(*args, **kwargs)
         return _finish(result) if inspect.isawaitable(result) else result
 

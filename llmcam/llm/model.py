@@ -34,7 +34,7 @@ def call(name: str, /, **arguments: Any) -> Call:
     "A `Call` of the tool `name` with these arguments."
     return Call(name, json.dumps(arguments, ensure_ascii=False))
 
-# %% ../../nbs/llm/00_model.ipynb #bd69d910
+# %% ../../nbs/llm/00_model.ipynb #4e7ed270
 @dataclass(frozen=True)
 class Reply:
     "What a model answered."
@@ -43,6 +43,7 @@ class Reply:
     calls: tuple[Call, ...] = ()
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    requests: int = 1  # How many times the model was run for it
 
     def message(self) -> Message:
         "This reply as an assistant message."
