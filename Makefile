@@ -26,9 +26,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Notebooks run with a data folder of their own.
+NBTEST = home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && LLMCAM_HOME=$$home $(BIN)/nbdev-test
+
 test: lint
-	home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && LLMCAM_HOME=$$home $(BIN)/nbdev-test --n-workers 2
+	$(NBTEST) --n-workers 2
 	$(BIN)/pytest -m "not full"
 
 test-full: install
+	for notebook in $$(grep -rl '| embedded' nbs); do ($(NBTEST) --flags embedded $$notebook) || exit; done
 	$(BIN)/pytest -m full

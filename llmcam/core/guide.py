@@ -80,7 +80,7 @@ def _menu(actions: Sequence[str], open_ended: bool) -> str:
     notify = f"({any_of(actions)}, ){{0,{len(actions)}}}notify"
     return f" ({notify}(, stop)?|pass|stop)\n" if open_ended else f" {notify}\n"
 
-# %% ../../nbs/core/11_guide.ipynb #83a191a1
+# %% ../../nbs/core/11_guide.ipynb #ec0a7321
 @dataclass(frozen=True)
 class Situation:
     "What a sub-agent's turn is about."
@@ -134,12 +134,10 @@ class Guide(Model):
                 ]
             elif choice == "stop":
                 calls += [call(tool.name) for tool in _role(tools, "stop")]
-            elif actions[choice]["function"]["parameters"].get("properties"):
-                asked = [{"role": "user", "content": f"{request}\n{event.text} Call {choice} now."}]
-                calls += self._model.reply(asked, [actions[choice]]).calls
-                reply = replace(reply, requests=reply.requests + 1)
             else:
-                calls.append(call(choice))
+                filled = self._model.fill([{"role": "user", "content": f"{request}\n{event.text}"}], actions[choice])
+                calls += filled.calls
+                reply = replace(reply, requests=reply.requests + filled.requests)
         return replace(reply, content="", calls=tuple(calls))
 
 

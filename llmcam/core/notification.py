@@ -91,7 +91,7 @@ def notification_stream_core(
     (stream_starter or default_stream_starter)([*shared, notify, stop], _conversation(messages))
     return "The notification stream has started, and runs in the background."
 
-# %% ../../nbs/core/15_notification.ipynb #b79dffd1
+# %% ../../nbs/core/15_notification.ipynb #a54e6dff
 _MESSAGE = {
     "type": "object",
     "properties": {"role": {"type": "string", "enum": ["user", "assistant", "system"]}, "content": {"type": "string"}},
@@ -108,5 +108,5 @@ def process_notification_schema(
     purpose = "Use it whenever the user asks to be notified: it monitors in the background."
     spec["description"] = f"{spec.get('description', '')} {purpose}".strip()
     if messages := spec["parameters"]["properties"].get("messages"):
-        messages.update(type="array", items=_MESSAGE)
+        messages.update(type="array", items=_MESSAGE, maxItems=1, description="The user's request")
     return tool
