@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_REQUEST', 'checked', 'Watch', 'watch', 'rehearse']
 
-# %% ../../nbs/agents/10_watch.ipynb #d7a323cc
+# %% ../../nbs/agents/10_watch.ipynb #00d49ff2
 import itertools
 import logging
 import uuid
@@ -21,12 +21,14 @@ from .lookout import Lookout, Planner, Sight
 from ..base.errors import LLMCamError, one_line
 from ..core.fc import form_msgs
 from ..core.fn_to_schema import as_tool, function_schema
+from ..core.meter import Budget
 from ..core.reports import Declined, Listener, Notification, Planned, Report, Stopped
 from ..core.stream import StreamThread, log_trouble
 from ..llm.choose import choose_model
 from ..llm.model import Model
+from ..llm.vision import Vision
 from ..vision.camera import Camera
-from ..vision.drawing import save_snapshot
+from ..vision.drawing import jpeg, save_snapshot
 from ..vision.sharing import borrow
 from ..vision.weights import load_detector
 
@@ -42,7 +44,7 @@ def checked(request: str) -> str:
         raise LLMCamError(f"The request has {len(request)} characters. Say it in at most {MAX_REQUEST}.")
     return " ".join(request.encode(errors="replace").decode().split())
 
-# %% ../../nbs/agents/10_watch.ipynb #79f1b575
+# %% ../../nbs/agents/10_watch.ipynb #107e11a6
 _log, _numbers = logging.getLogger("llmcam"), itertools.count(1)
 
 
@@ -58,6 +60,9 @@ class Watch:
         self._counted_from = camera.frames, camera.detector_runs
         given = [as_tool(tool) for tool in tools]
         own = [function_schema(self._send, name="send_notification")]
+        if all(tool.name != "ask_image" for tool in given):
+            own.append(function_schema(self._ask_image, name="ask_image"))
+        self._vision = Vision(model)
         self._stream = StreamThread(
             next(_numbers),
             [*own, *given],
@@ -67,6 +72,8 @@ class Watch:
             waiter=Lookout(camera, self._confirm, given),
             listener=self._report,
         )
+        if self._vision.hosted:  # Even where the language model is free
+            self._stream.meter.budget = self._stream.meter.budget or Budget()
 
     @property
     def notifications(self) -> list[Notification]:
@@ -92,7 +99,15 @@ class Watch:
         self.stop()
 
     def _confirm(self, image: Any, question: str) -> bool:
-        raise LLMCamError("There is no vision model.")
+        return self._vision.confirm(jpeg(image, 768), question, self._stream.meter.spend)
+
+    def _ask_image(self, question: str) -> str:
+        "Ask about the event's picture."
+        event = self._stream.decisions.event
+        scene = event.evidence.scene if event and isinstance(event.evidence, Sight) else None
+        if scene is None or scene.frame is None or scene.blind:
+            raise LLMCamError("The camera could not see at that moment.")
+        return self._vision.ask(jpeg(scene.frame.image, 768), question, self._stream.meter.spend)
 
     def _send(
         self,

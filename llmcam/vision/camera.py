@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Listener', 'Camera']
 
-# %% ../../nbs/vision/12_camera.ipynb #94c6efe7
+# %% ../../nbs/vision/12_camera.ipynb #42d6d82a
 import atexit
 import logging
 import threading
@@ -17,8 +17,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..base.errors import LLMCamError, one_line
+from ..core.fc import current_turn
+from ..core.meter import Meter
+from ..llm.choose import choose_model
+from ..llm.model import Model
+from ..llm.vision import Vision
 from .detectors import Detector
-from .drawing import save_snapshot
+from .drawing import jpeg, save_snapshot
 from .pipeline import Pipeline
 from .scene import Scene
 from .sources import Source, open_source
@@ -146,7 +151,7 @@ class _Player(_Stepper):
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(2)
 
-# %% ../../nbs/vision/12_camera.ipynb #38acf847
+# %% ../../nbs/vision/12_camera.ipynb #effbddc5
 class Camera(_Player):
     "A webcam, a video file or the demo, as a stream of scenes."
 
@@ -169,6 +174,7 @@ class Camera(_Player):
         super().__init__(opened, Pipeline(detector, opened.freezes_after), realtime)
         self.name, self.duration, self.live = name or opened.name, opened.duration, opened.live
         self.labels, self.detector_name = detector.labels, detector.name
+        self._vision: tuple[Model | None, Vision] | None = None  # The last caller's model, and what looks for it
 
     @property
     def detector_runs(self) -> int:
@@ -203,6 +209,22 @@ class Camera(_Player):
         "Count the objects that the camera sees now, by kind."
         scene = self.look()
         return {"blind": scene.blind} if scene.blind else {"objects": scene.counts()}
+
+    def ask_image(
+        self,
+        question: str,  # One short question, such as "Is the gate open?"
+    ) -> str:
+        "Ask a vision model about what the camera sees now."
+        scene, turn = self.look(), current_turn.get()
+        if scene.blind or scene.frame is None:
+            raise LLMCamError(f"{self.name} cannot see: {scene.blind or 'no picture is coming in'}. Check the camera.")
+        caller, known = turn.model if turn else None, self._vision
+        if known is None or known[0] is not caller:
+            known = self._vision = caller, Vision(caller.model if isinstance(caller, Meter) else choose_model(caller))
+        picture, vision = jpeg(scene.frame.image, 768), known[1]
+        return (
+            vision.ask(picture, question, caller.spend) if isinstance(caller, Meter) else vision.ask(picture, question)
+        )
 
     def __enter__(self) -> Self:
         return self
