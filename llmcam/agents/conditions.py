@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Hit', 'Condition', 'moving', 'condition']
 
-# %% ../../nbs/agents/04_conditions.ipynb #7126fc5c
+# %% ../../nbs/agents/04_conditions.ipynb #1ea383e8
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -70,20 +71,21 @@ class _Stays(Condition):
                 self._told |= {thing.id}
                 yield self._about(thing, f"has stayed{self.trigger.place()} for {span(seconds)}")
 
-# %% ../../nbs/agents/04_conditions.ipynb #108a6fb1
+# %% ../../nbs/agents/04_conditions.ipynb #17cd7d0c
 _STEADY = 0.6  # Seconds
 
 
 class _Absent(Condition):
-    _last: float | None = None
+    _last = 0.0
     _told = False
 
     def see(self, scene: Scene) -> Iterator[Hit]:
         self.presence.update(scene)
         inside, seconds = self.presence.inside, self.trigger.seconds or 0
-        if self._last is None or any(thing.visible for thing, _ in inside):
+        if any(thing.visible for thing, _ in inside):
             self._last, self._told = scene.seen, False
-        if scene.settled and not (inside or self._told) and scene.seen - self._last >= seconds:
+        since = max(self._last, self.presence.began or 0)
+        if scene.settled and not (inside or self._told) and scene.seen - since >= seconds:
             self._told = True
             yield Hit(f"No {listed(self.trigger.labels, 'or')} has been seen{self.trigger.place()} for {span(seconds)}")
 
@@ -105,8 +107,8 @@ class _Count(Condition):
                 verb = "is" if len(things) == 1 else "are"
                 yield Hit(f"There {verb} {self.trigger.amount(len(things))}{self.trigger.place()}", things)
 
-# %% ../../nbs/agents/04_conditions.ipynb #2adeaa8d
-_QUIET, _QUIET_IN_COMPANY = 2.0, 30.0
+# %% ../../nbs/agents/04_conditions.ipynb #8b09f0ff
+_QUIET, _PAUSE = 2.0, 30.0
 
 
 def moving(scene: Scene, zone: Zone | None) -> bool:
@@ -115,19 +117,18 @@ def moving(scene: Scene, zone: Zone | None) -> bool:
 
 
 class _Moves(Condition):
-    _last: float | None = None  # The latest motion of this spell
+    _last = -math.inf  # The latest motion
     _looks = 0
 
     def see(self, scene: Scene) -> Iterator[Hit]:
         self.presence.update(scene)
         self._looks = self._looks + 1 if moving(scene, self.presence.zone) else 0
         if self._looks >= 2:
-            if self._last is None:
+            company = [thing.box for thing in scene.things if thing.arrived and thing.since <= self._last]
+            resumed = any(shared(box, other) for box in scene.motion for other in company)
+            if self._looks == 2 and scene.seen - self._last > (_PAUSE if resumed else _QUIET):
                 yield Hit(f"Something moved{self.trigger.place()}")
             self._last = scene.seen
-        elif self._last is not None:
-            company = any(thing.arrived and thing.visible for thing in scene.things)
-            self._last = None if scene.seen - self._last >= (_QUIET_IN_COMPANY if company else _QUIET) else self._last
 
 
 def condition(trigger: CameraTrigger, zone: Zone | None = None) -> Condition:

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Planner', 'Sight', 'in_view', 'Lookout']
 
-# %% ../../nbs/agents/09_lookout.ipynb #11dc6dd3
+# %% ../../nbs/agents/09_lookout.ipynb #f348dbd1
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from .triggers import CameraPlan, CameraTrigger
 from ..base.errors import LLMCamError
 from ..base.words import clipped, counted, listed
 from ..core.fn_to_schema import Tool
-from ..core.plan import Plan
+from ..core.plan import Plan, Trigger
 from ..core.reader import Reader
 from ..core.reports import Planned
 from ..core.schedule import on_duty
@@ -32,7 +33,7 @@ from ..vision.drawing import annotate
 from ..vision.scene import Scene
 from ..vision.zones import Zone
 
-# %% ../../nbs/agents/09_lookout.ipynb #581c11fa
+# %% ../../nbs/agents/09_lookout.ipynb #66f38087
 class Planner(Waiter):
     "Takes plans about a camera, and watches nothing."
 
@@ -54,8 +55,8 @@ class Planner(Waiter):
     def arm(self, plan: Plan) -> Planned:
         assert isinstance(plan, CameraPlan)
         planned = self.grounding.ground(plan)
-        self._prepare(planned.plan)
         super().arm(planned.plan)
+        self._prepare(planned.plan)
         return planned
 
     def _prepare(self, plan: Plan) -> None:
@@ -84,7 +85,39 @@ def in_view(scene: Scene) -> str:
         else listed([counted(n, label) for label, n in counts]) or "nothing"
     )
 
-# %% ../../nbs/agents/09_lookout.ipynb #23f5f40c
+# %% ../../nbs/agents/09_lookout.ipynb #77167726
+class _Doubts:
+    "Events that wait for a picture to ask about."
+
+    def __init__(self, ask: Callable[[Question], None], put: Callable[[Event], None]):
+        self._ask, self._put = ask, put
+        self._waiting: dict[Trigger, tuple[Event, bool]] = {}  # With whether it has had one yes
+
+    def add(self, event: Event, second: bool = False) -> None:
+        self._waiting[event.trigger] = event, second
+
+    def see(self, scene: Scene) -> None:
+        while self._waiting and scene.frame:
+            _, (event, second) = self._waiting.popitem()
+            text = getattr(event.trigger, "question", "")
+            self._ask(Question(text, scene.frame.image, lambda: True, partial(self._hear, event, text, second, scene)))
+
+    def _hear(self, event: Event, question: str, second: bool, scene: Scene, yes: bool) -> None:
+        if yes and second:
+            text = f'{event.text} "{question}" Yes'
+            self._put(
+                replace(
+                    event,
+                    t=event.t + (scene.time - event.time).total_seconds(),
+                    time=scene.time,
+                    text=text,
+                    evidence=Sight(scene),
+                )
+            )
+        elif yes:
+            self.add(event, second=True)
+
+# %% ../../nbs/agents/09_lookout.ipynb #c18b8481
 _QUESTIONS_A_MINUTE = 40
 
 
@@ -103,6 +136,7 @@ class Lookout(Planner):
         self._conditions: dict[CameraTrigger, Condition] = {}
         self._questions: deque[Question] = deque(maxlen=32)
         self._asked: deque[float] = deque(maxlen=_QUESTIONS_A_MINUTE)
+        self._doubts = _Doubts(self._queue, self._put)
         self._previous: Scene | None = None
         self._blind = self._subscribed = False
         self._unanswered = -np.inf  # When a question last went unanswered
@@ -157,6 +191,8 @@ class Lookout(Planner):
         for trigger, state in self._conditions.items() if scene.usable else ():
             for hit in state.see(scene):
                 self._hit(trigger, hit, scene, state.presence.zone)
+        if scene.usable:
+            self._doubts.see(scene)
         self._previous = scene
         return None
 
@@ -166,12 +202,18 @@ class Lookout(Planner):
         self._put(Event(t, scene.time, trigger, hit.text, sight))
 
     def _put(self, event: Event) -> None:
+        if event.evidence is None and getattr(event.trigger, "question", None):
+            return self._doubts.add(event)
         if event.evidence is None and (scene := self.camera.latest):
             text = f"In view: {in_view(scene)}" if event.trigger.event == "every" else event.text.rstrip(".")
             event = replace(event, text=text, evidence=Sight(scene))
-        super()._put(replace(event, text=f"{event.text} ({self.camera.name}, {event.time.astimezone():%H:%M:%S})."))
+        return super()._put(
+            replace(event, text=f"{event.text} ({self.camera.name}, {event.time.astimezone():%H:%M:%S}).")
+        )
 
     def _queue(self, question: Question) -> None:
+        if len(self._questions) == self._questions.maxlen:
+            self._miss(question, "The vision model cannot keep up. Narrow the request with a zone.")
         self._questions.append(question)
         self._backlog.stirred.set()
 
@@ -195,6 +237,10 @@ class Lookout(Planner):
             self._asked.append(now)
             question.hear(self._ask(question.image, question.text))
         except LLMCamError as error:
-            if now - self._unanswered > 600:
-                self.notice("unanswered", f'Something may be missed: "{question.text}" went unanswered. {error}')
-            self._unanswered = now
+            self._miss(question, str(error))
+
+    def _miss(self, question: Question, why: str) -> None:
+        now = self.now()[0]
+        if now - self._unanswered > 600:
+            self.notice("unanswered", f'Something may be missed: "{question.text}" went unanswered. {why}')
+        self._unanswered = now

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Presence']
 
-# %% ../../nbs/agents/03_presence.ipynb #4bc0b9e4
+# %% ../../nbs/agents/03_presence.ipynb #6cbf43f6
 from dataclasses import dataclass
 
 from .triggers import CameraTrigger
-from ..vision.scene import Box, Scene, Thing, area, shared
+from ..vision.scene import Box, Scene, Thing, area, iou, shared
 from ..vision.zones import Point, Zone, centre, rectangle
 
-# %% ../../nbs/agents/03_presence.ipynb #1d169d66
+# %% ../../nbs/agents/03_presence.ipynb #7216f181
 _AXES = {"left": (0, -1), "right": (0, 1), "up": (1, -1), "down": (1, 1)}
 _TRAVEL = 0.12  # Of the frame
 
@@ -20,22 +20,51 @@ _TRAVEL = 0.12  # Of the frame
 @dataclass
 class _Visit:
     thing: Thing
-    rear: Point  # Where it was when furthest back
+    waypoint: Point  # Where the present stretch began
     known: bool  # It was there before the trigger looked
     since: float | None = None  # When it came inside, on the `seen` clock
     side: Point | None = None  # Where it last was, well clear of the line
     told: bool = False  # Its coming has been reported
+    course: str | None = None
+
+    def follow(self, thing: Thing) -> None:
+        self.thing, here = thing, centre(thing.box)
+        gains = {name: sign * (here[axis] - self.waypoint[axis]) for name, (axis, sign) in _AXES.items()}
+        if max(gains.values()) >= _TRAVEL:
+            self.waypoint, self.course = here, max(gains, key=gains.__getitem__)
 
     def heading(self, direction: str | None) -> bool:
-        if direction is None:
-            return True
-        (axis, sign), here = _AXES[direction], centre(self.thing.box)
-        along = sign * (here[axis] - self.rear[axis])
-        if along <= 0:
-            self.rear = here
-        return along >= max(_TRAVEL, abs(here[1 - axis] - self.rear[1 - axis]))
+        return direction in (None, self.course)
 
-# %% ../../nbs/agents/03_presence.ipynb #61facce8
+# %% ../../nbs/agents/03_presence.ipynb #00079a2d
+_REMEMBERED = 8
+
+
+class _Objects:
+    "The boxes of the things that are a zone."
+
+    def __init__(self, label: str):
+        self.label = label
+        self.boxes: dict[int, Box] = {}
+        self._hidden: list[int] = []
+
+    def update(self, scene: Scene) -> None:
+        seen = {thing.id: thing.box for thing in scene.things if self.label in {thing.label, *thing.also}}
+        self._hidden = [
+            id
+            for id, box in self.boxes.items()
+            if id not in seen
+            and (id in self._hidden or any(shared(box, thing.box) for thing in scene.things))
+            and not any(iou(box, other) > 0.3 for other in seen.values())
+        ][-_REMEMBERED:]
+        self.boxes = {id: self.boxes[id] for id in self._hidden} | seen
+
+    def hold(self, thing: Thing, share: float) -> bool:
+        return any(
+            id != thing.id and shared(thing.box, box) >= share * area(thing.box) for id, box in self.boxes.items()
+        )
+
+# %% ../../nbs/agents/03_presence.ipynb #6bd1668e
 _MARGIN = 0.03
 
 
@@ -44,10 +73,9 @@ class Presence:
 
     def __init__(self, trigger: CameraTrigger, zone: Zone | None = None):
         self._trigger, self.zone = trigger, zone
-        self._object = trigger.zone if zone is None else None  # The label of a thing that is the zone
-        self._boxes: list[Box] = []
+        self._objects = _Objects(trigger.zone) if trigger.zone and zone is None else None
         self._visits: dict[int, _Visit] = {}
-        self._began: float | None = None
+        self.began: float | None = None  # Its first look, on the `seen` clock
 
     @property
     def inside(self) -> list[tuple[Thing, float]]:
@@ -56,15 +84,17 @@ class Presence:
 
     def update(self, scene: Scene) -> tuple[list[Thing], list[Thing]]:
         "The things that came, and those that went."
-        first, self._began = self._began is None, scene.seen if self._began is None else self._began
-        if boxes := [thing.box for thing in scene.things if thing.label == self._object]:
-            self._boxes, self.zone = boxes, rectangle(self._object or "", max(boxes, key=area))
+        first, self.began = self.began is None, scene.seen if self.began is None else self.began
+        if objects := self._objects:
+            objects.update(scene)
+            self.zone = rectangle(objects.label, max(objects.boxes.values(), key=area)) if objects.boxes else self.zone
         before, self._visits = self._visits, {}
         came, went = [], []
         for thing in scene.things:
             if thing.id in before or {thing.label, *thing.also} & {*self._trigger.labels}:
                 visit = before.pop(thing.id, None) or _Visit(thing, centre(thing.box), first or not thing.arrived)
-                self._visits[thing.id], visit.thing = visit, thing
+                self._visits[thing.id] = visit
+                visit.follow(thing)
                 change = (
                     self._cross(visit, self.zone) if self.zone and self.zone.line else self._move(visit, scene.seen)
                 )
@@ -73,21 +103,21 @@ class Presence:
         gone = [v.thing for v in before.values() if v.since is not None and v.heading(self._trigger.direction)]
         return came, went + gone
 
-    def covers(self, box: Box, inside: bool = False) -> bool:
-        "Whether `box` is in the zone. What is `inside` already is given a margin."
-        if self._object:
-            return any(shared(box, other) >= (0.3 if inside else 0.6) * area(box) for other in self._boxes)
-        return self.zone is None or self.zone.depth(self.zone.anchor(box)) >= -_MARGIN * inside
+    def _covers(self, thing: Thing, inside: bool) -> bool:
+        if self._objects:
+            return self._objects.hold(thing, 0.3 if inside else 0.6)
+        return self.zone is None or self.zone.depth(self.zone.anchor(thing.box)) >= -_MARGIN * inside
 
     def _move(self, visit: _Visit, seen: float) -> int:
         direction, was = self._trigger.direction, visit.since is not None
         heading = visit.heading(direction)
-        if not self.covers(visit.thing.box, was):
-            if self._boxes or not self._object:  # Seen outside, so that coming in will be news.
-                visit.since, visit.told, visit.known = None, False, False
+        if not self._covers(visit.thing, was):
+            visit.since, visit.told = None, False
+            if self._objects is None or self._objects.boxes:  # Seen outside, so that coming in will be news.
+                visit.known = False
             return -(was and heading)
         if not was:
-            visit.since = seen if self._trigger.zone else max(visit.thing.since, self._began or 0)
+            visit.since = seen if self._trigger.zone else max(visit.thing.since, self.began or 0)
         if visit.told or not heading or (visit.known and not direction):
             return 0
         visit.told = True

@@ -26,21 +26,24 @@ def on_duty(
         inside, day = clock >= start or clock < end, local.weekday() - (clock < start)
     return inside and (not plan.days or DAYS[day] in plan.days)
 
-# %% ../../nbs/core/05_schedule.ipynb #bbfef7b3
+# %% ../../nbs/core/05_schedule.ipynb #23eb2645
 def _next_time(clock: str, after: datetime, zone: tzinfo | None) -> datetime:
     def wall(moment: datetime) -> datetime:
         return moment.astimezone(zone).replace(tzinfo=None)
 
-    moment = after.astimezone(UTC).replace(second=0, microsecond=0)
-    target = datetime.combine(wall(moment).date(), time.fromisoformat(clock))
-    if target <= wall(moment):
-        target += timedelta(days=1)
-    while wall(moment) < target:
-        moment += timedelta(minutes=1)
-    return moment
+    moment, target = after.astimezone(UTC).replace(second=0, microsecond=0), time.fromisoformat(clock)
+    while True:
+        before, moment = wall(moment), moment + timedelta(minutes=1)
+        if any(before < datetime.combine(day, target) <= wall(moment) for day in (before, wall(moment))):
+            return moment
 
 
-def deadline(plan: Plan, started: datetime, zone: tzinfo | None = None) -> tuple[datetime, str] | None:
+def deadline(
+    plan: Plan,
+    started: datetime,
+    zone: tzinfo | None = None,  # The machine's by default
+    asked: datetime | None = None,  # When the clock time was asked for, if later than the start
+) -> tuple[datetime, str] | None:
     "The moment at which the plan's time is up, whichever rule comes first, and the reason in words."
     ends = []
     if plan.duration:
@@ -48,5 +51,5 @@ def deadline(plan: Plan, started: datetime, zone: tzinfo | None = None) -> tuple
             (started.astimezone(UTC) + timedelta(seconds=plan.duration), f"the time is up after {span(plan.duration)}")
         )
     if plan.stop_at:
-        ends.append((_next_time(plan.stop_at, started, zone), f"the time is up at {plan.stop_at}"))
+        ends.append((_next_time(plan.stop_at, asked or started, zone), f"the time is up at {plan.stop_at}"))
     return min(ends, default=None)

@@ -39,7 +39,7 @@ class Event:
     doubtful: bool = False  # Code could not check all of it, so the model has to judge
     unchecked: bool = False  # The model never saw it
 
-# %% ../../nbs/core/10_waiting.ipynb #4f6b353f
+# %% ../../nbs/core/10_waiting.ipynb #b7845d7c
 _TOOL_TIMEOUT = 30
 
 
@@ -61,6 +61,7 @@ class _Probe:
             return None
         try:
             result = run_tool(self._tool.replace(fn=self._call), {}, _TOOL_TIMEOUT)
+            shown = json.dumps(result, default=str, ensure_ascii=False, skipkeys=True)
         except Exception as error:
             if not self._failing:
                 self._notice("tool_down", f"{self._tool.name} is failing: {redact(one_line(error))}")
@@ -69,18 +70,16 @@ class _Probe:
         if self._failing:
             self._notice("tool_up", f"{self._tool.name} works again.")
         self._failing = False
-        text = (
-            f"{self._tool.name} returned {clipped(redact(json.dumps(result, default=str, ensure_ascii=False)), 500)}."
-        )
+        text = f"{self._tool.name} returned {clipped(redact(shown), 500)}."
+        changed, self._last = text != self._last, text
         if self._trigger.op:
             try:
                 return (text, False) if self._trigger.holds(float(result)) else None
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, OverflowError):
                 pass
-        changed, self._last = text != self._last, text
         return (text, True) if changed else None
 
-# %% ../../nbs/core/10_waiting.ipynb #7b75fdab
+# %% ../../nbs/core/10_waiting.ipynb #671c18fe
 _QUEUE = 64
 
 
@@ -90,17 +89,21 @@ class _Backlog:
     def __init__(self) -> None:
         self.events: deque[Event] = deque(maxlen=_QUEUE)
         self.stirred, self.held = threading.Event(), 0
+        self.stop: Event | None = None
 
     def put(self, event: Event) -> None:
-        self.held += len(self.events) == _QUEUE
-        self.events.append(event)
+        if event.trigger.stops and not event.doubtful:
+            self.stop = self.stop or event
+        elif self.stop is None or event.time <= self.stop.time:
+            self.held += len(self.events) == _QUEUE
+            self.events.append(event)
         self.stirred.set()
 
     def with_held(self, event: Event) -> Event:
         "`event`, with a word on those that were held back before it."
         return replace(event, text=f"{event.text} ({self.held} more since the last alert.)") if self.held else event
 
-# %% ../../nbs/core/10_waiting.ipynb #261f3035
+# %% ../../nbs/core/10_waiting.ipynb #028b9ceb
 class Waiter:
     "Checks a plan's triggers, and enforces its schedule, rate limit and deadline."
 
@@ -116,6 +119,7 @@ class Waiter:
         self._backlog, self._closed = _Backlog(), False
         self._origin = time.monotonic()
         self._deadline: tuple[datetime, str] | None = None
+        self._asked_at: datetime | None = None  # When the plan's `stop_at` was set
         self._timers: dict[Trigger, tuple[float, _Probe | None]] = {}
 
     def now(self) -> tuple[float, datetime]:
@@ -126,7 +130,9 @@ class Waiter:
         "Replace the plan. A trigger that stays the same keeps its state."
         timers = {t: self._timers.get(t) or self._timer(t) for t in plan.triggers if t.event in ("every", "value")}
         self.started = self.started or self.now()[1]
-        self.plan, self._timers, self._deadline = plan, timers, deadline(plan, self.started)
+        if self.plan and plan.stop_at != self.plan.stop_at:
+            self._asked_at = self.now()[1]
+        self.plan, self._timers, self._deadline = plan, timers, deadline(plan, self.started, asked=self._asked_at)
         self._backlog.stirred.set()
         return Planned(plan)
 
@@ -167,12 +173,14 @@ class Waiter:
         "Wait for the next event. None means that there will be no more, and `ended` says why."
         while not self._closed:
             self._backlog.stirred.clear()
-            over = self.ended is not None
+            over, stop = self.ended is not None, self._backlog.stop
             if self._backlog.events:
                 if event := self._admit(self._backlog.events.popleft()):
                     return event
-            elif self._deadline and self.now()[1] >= self._deadline[0]:
+            elif self._deadline and (stop.time if stop else self.now()[1]) >= self._deadline[0]:
                 self._end(self._deadline[1])
+            elif stop:
+                self._end(stop.text if stop.trigger.tool else stop.text[0].lower() + stop.text[1:])
             elif over:
                 break
             elif not self._run_timers():
@@ -194,17 +202,15 @@ class Waiter:
                 awake = trigger.stops or (self.plan and on_duty(self.plan, now))
                 if awake and (found := probe.check() if probe else (f"{span(period)} passed.", False)):
                     self._put(Event(t, now, trigger, found[0], doubtful=found[1]))
-        return bool(self._backlog.events)
+        return bool(self._backlog.events or self._backlog.stop)
 
     def _put(self, event: Event) -> None:
         self._backlog.put(event)
 
     def _admit(self, event: Event) -> Event | None:
         gap = timedelta(seconds=(self.plan and self.plan.min_gap) or 0)
-        if self._deadline and event.time > self._deadline[0]:
+        if self._deadline and event.time >= self._deadline[0]:
             self._end(self._deadline[1])
-        elif event.trigger.stops:
-            self._end(event.text[0].lower() + event.text[1:])
         elif gap and self.last_sent and event.time - self.last_sent < gap:
             self._backlog.held += 1
         else:
