@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Planner', 'Sight', 'in_view', 'Lookout']
 
-# %% ../../nbs/agents/09_lookout.ipynb #f348dbd1
+# %% ../../nbs/agents/09_lookout.ipynb #11a154df
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -85,7 +86,7 @@ def in_view(scene: Scene) -> str:
         else listed([counted(n, label) for label, n in counts]) or "nothing"
     )
 
-# %% ../../nbs/agents/09_lookout.ipynb #77167726
+# %% ../../nbs/agents/09_lookout.ipynb #811c3d9f
 class _Doubts:
     "Events that wait for a picture to ask about."
 
@@ -93,8 +94,8 @@ class _Doubts:
         self._ask, self._put = ask, put
         self._waiting: dict[Trigger, tuple[Event, bool]] = {}  # With whether it has had one yes
 
-    def add(self, event: Event, second: bool = False) -> None:
-        self._waiting[event.trigger] = event, second
+    def add(self, event: Event) -> None:
+        self._waiting.setdefault(event.trigger, (event, False))
 
     def see(self, scene: Scene) -> None:
         while self._waiting and scene.frame:
@@ -105,41 +106,58 @@ class _Doubts:
     def _hear(self, event: Event, question: str, second: bool, scene: Scene, yes: bool) -> None:
         if yes and second:
             text = f'{event.text} "{question}" Yes'
-            self._put(
-                replace(
-                    event,
-                    t=event.t + (scene.time - event.time).total_seconds(),
-                    time=scene.time,
-                    text=text,
-                    evidence=Sight(scene),
-                )
-            )
+            t = event.t + (scene.time - event.time).total_seconds()
+            self._put(replace(event, t=t, time=scene.time, text=text, evidence=Sight(scene)))
         elif yes:
-            self.add(event, second=True)
+            self._waiting[event.trigger] = event, True
 
-# %% ../../nbs/agents/09_lookout.ipynb #c18b8481
+# %% ../../nbs/agents/09_lookout.ipynb #f8cfaf23
 _QUESTIONS_A_MINUTE = 40
 
 
-class Lookout(Planner):
-    "Checks a plan against a camera."
+class _Asker:
+    "Questions on their way to the vision model."
 
-    def __init__(
-        self,
-        camera: Camera,
-        ask: Callable[[np.ndarray, str], bool],  # Puts a yes/no question about a picture to a vision model
-        tools: Sequence[Tool] = (),
-    ):
-        super().__init__(Grounding(camera.labels, camera.zones), tools)
-        self.camera, self._ask = camera, ask
-        self._triggers: Sequence[CameraTrigger] = ()
-        self._conditions: dict[CameraTrigger, Condition] = {}
-        self._questions: deque[Question] = deque(maxlen=32)
+    def __init__(self, ask: Callable[[np.ndarray, str], bool], waiter: Waiter, stirred: threading.Event):
+        self._ask, self._waiter, self._stirred = ask, waiter, stirred
+        self.questions: deque[Question] = deque(maxlen=32)
         self._asked: deque[float] = deque(maxlen=_QUESTIONS_A_MINUTE)
-        self._doubts = _Doubts(self._queue, self._put)
-        self._previous: Scene | None = None
-        self._blind = self._subscribed = False
         self._unanswered = -np.inf  # When a question last went unanswered
+
+    def put(self, question: Question) -> None:
+        if len(self.questions) == self.questions.maxlen:
+            self._miss(question, "The vision model cannot keep up. Narrow the request with a zone.")
+        self.questions.append(question)
+        self._stirred.set()
+
+    def answer(self) -> None:
+        question, now = self.questions.popleft(), self._waiter.now()[0]
+        if not question.needed():
+            return
+        try:
+            if len(self._asked) == _QUESTIONS_A_MINUTE and now - self._asked[0] < 60:
+                raise LLMCamError(
+                    f"There are over {_QUESTIONS_A_MINUTE} questions a minute. Narrow the request with a zone."
+                )
+            self._asked.append(now)
+            question.hear(self._ask(question.image, question.text))
+        except LLMCamError as error:
+            self._miss(question, str(error))
+
+    def _miss(self, question: Question, why: str) -> None:
+        now = self._waiter.now()[0]
+        if now - self._unanswered > 600:
+            self._waiter.notice("unanswered", f'Something may be missed: "{question.text}" went unanswered. {why}')
+        self._unanswered = now
+
+# %% ../../nbs/agents/09_lookout.ipynb #51658be7
+class _OnCamera(Planner):
+    "A waiter that lives by a camera's clock."
+
+    def __init__(self, camera: Camera, ask: Callable[[np.ndarray, str], bool], tools: Sequence[Tool]):
+        super().__init__(Grounding(camera.labels, camera.zones), tools)
+        self.camera, self._asker = camera, _Asker(ask, self, self._backlog.stirred)
+        self._doubts = _Doubts(self._asker.put, self._put)
 
     def now(self) -> tuple[float, datetime]:
         now = self.camera.latest.time if self.camera.stepped and self.camera.latest else datetime.now(UTC)
@@ -148,53 +166,6 @@ class Lookout(Planner):
     def facts(self) -> list[str]:
         scene = self.camera.latest
         return super().facts() + ([f"In view: {in_view(scene)}."] if scene and self.plan else [])
-
-    def arm(self, plan: Plan) -> Planned:
-        if self.camera.stepped and self.camera.latest is None:
-            self.camera.step()  # Its clock starts with its first scene.
-        planned = super().arm(plan)
-        if not self._subscribed:
-            self._subscribed = True
-            self._previous = self.camera.latest
-            self.camera.subscribe(self._see)
-        return planned
-
-    def close(self) -> None:
-        self.camera.unsubscribe(self._see)
-        super().close()
-
-    def _prepare(self, plan: Plan) -> None:
-        self._triggers = [
-            t for t in plan.triggers if isinstance(t, CameraTrigger) and t.event not in ("every", "value")
-        ]
-
-    def _condition(self, trigger: CameraTrigger) -> Condition:
-        zone = self.grounding.zone(trigger.zone) if trigger.zone else None
-        if trigger.question and not trigger.labels:
-            return Answered(trigger, zone, self._queue)
-        state = condition(trigger, zone)
-        if self._previous:  # Whatever was there a moment ago is no news, and may leave.
-            state.presence.update(self._previous)
-        return Confirmed(state, self._queue) if trigger.question else state
-
-    def _see(self, scene: Scene | None) -> None:
-        if scene is None:
-            self.ended = self.ended or self.camera.ended
-            return self._backlog.stirred.set()
-        if bool(scene.blind) != self._blind:
-            self._blind = bool(scene.blind)
-            self.listener(sight_changed(self.now()[0], self.camera.name, scene.blind))
-        awake = self.plan is not None and on_duty(self.plan, scene.time)
-        self._conditions = {
-            t: self._conditions.get(t) or self._condition(t) for t in self._triggers if awake or t.stops
-        }
-        for trigger, state in self._conditions.items() if scene.usable else ():
-            for hit in state.see(scene):
-                self._hit(trigger, hit, scene, state.presence.zone)
-        if scene.usable:
-            self._doubts.see(scene)
-        self._previous = scene
-        return None
 
     def _hit(self, trigger: CameraTrigger, hit: Hit, scene: Scene, zone: Zone | None) -> None:
         sight = Sight(hit.scene or scene, tuple(thing.id for thing in hit.things), zone)
@@ -211,36 +182,70 @@ class Lookout(Planner):
             replace(event, text=f"{event.text} ({self.camera.name}, {event.time.astimezone():%H:%M:%S}).")
         )
 
-    def _queue(self, question: Question) -> None:
-        if len(self._questions) == self._questions.maxlen:
-            self._miss(question, "The vision model cannot keep up. Narrow the request with a zone.")
-        self._questions.append(question)
-        self._backlog.stirred.set()
-
     def _pass_time(self, seconds: float) -> None:
-        if self._questions:
-            self._answer(self._questions.popleft())
+        if self._asker.questions:
+            self._asker.answer()
         elif self.camera.stepped:
             self.camera.step()
         else:
             super()._pass_time(seconds)
 
-    def _answer(self, question: Question) -> None:
-        if not question.needed():
-            return
-        now = self.now()[0]
-        try:
-            if len(self._asked) == _QUESTIONS_A_MINUTE and now - self._asked[0] < 60:
-                raise LLMCamError(
-                    f"There are over {_QUESTIONS_A_MINUTE} questions a minute. Narrow the request with a zone."
-                )
-            self._asked.append(now)
-            question.hear(self._ask(question.image, question.text))
-        except LLMCamError as error:
-            self._miss(question, str(error))
+# %% ../../nbs/agents/09_lookout.ipynb #f1c9c9ae
+class Lookout(_OnCamera):
+    "Checks a plan against a camera."
 
-    def _miss(self, question: Question, why: str) -> None:
-        now = self.now()[0]
-        if now - self._unanswered > 600:
-            self.notice("unanswered", f'Something may be missed: "{question.text}" went unanswered. {why}')
-        self._unanswered = now
+    def __init__(
+        self,
+        camera: Camera,
+        ask: Callable[[np.ndarray, str], bool],  # Puts a yes/no question about a picture to a vision model
+        tools: Sequence[Tool] = (),
+    ):
+        super().__init__(camera, ask, tools)
+        self._triggers: Sequence[CameraTrigger] = ()
+        self._conditions: dict[CameraTrigger, Condition] = {}
+        self._previous: Scene | None = None
+        self._blind = self._subscribed = False
+
+    def arm(self, plan: Plan) -> Planned:
+        if self.camera.stepped and self.camera.latest is None:
+            self.camera.step()  # Its clock starts with its first scene.
+        planned = super().arm(plan)
+        if not self._subscribed:
+            self._subscribed, self._previous = True, self.camera.latest
+            self.camera.subscribe(self._see)
+        return planned
+
+    def close(self) -> None:
+        self.camera.unsubscribe(self._see)
+        super().close()
+
+    def _prepare(self, plan: Plan) -> None:
+        self._triggers = [t for t in plan.triggers if isinstance(t, CameraTrigger) and t not in self._timers]
+
+    def _condition(self, trigger: CameraTrigger) -> Condition:
+        zone = self.grounding.zone(trigger.zone) if trigger.zone else None
+        if trigger.question and not trigger.labels:
+            return Answered(trigger, zone, self._asker.put)
+        state = condition(trigger, zone)
+        if self._previous:  # Whatever was there a moment ago is no news, and may leave.
+            state.presence.update(self._previous)
+        return Confirmed(state, self._asker.put) if trigger.question else state
+
+    def _see(self, scene: Scene | None) -> None:
+        if scene is None:
+            self.ended = self.ended or self.camera.ended
+            self._backlog.stirred.set()
+            return
+        if bool(scene.blind) != self._blind:
+            self._blind = bool(scene.blind)
+            self.listener(sight_changed(self.now()[0], self.camera.name, scene.blind))
+        awake = self.plan is not None and on_duty(self.plan, scene.time)
+        self._conditions = {
+            t: self._conditions.get(t) or self._condition(t) for t in self._triggers if awake or t.stops
+        }
+        if scene.usable:
+            for trigger, state in self._conditions.items():
+                for hit in state.see(scene):
+                    self._hit(trigger, hit, scene, state.presence.zone)
+            self._doubts.see(scene)
+        self._previous = scene

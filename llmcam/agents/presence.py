@@ -12,9 +12,9 @@ from .triggers import CameraTrigger
 from ..vision.scene import Box, Scene, Thing, area, iou, shared
 from ..vision.zones import Point, Zone, centre, rectangle
 
-# %% ../../nbs/agents/03_presence.ipynb #7216f181
+# %% ../../nbs/agents/03_presence.ipynb #54aa0349
 _AXES = {"left": (0, -1), "right": (0, 1), "up": (1, -1), "down": (1, 1)}
-_TRAVEL = 0.12  # Of the frame
+_TRAVEL, _MARGIN = 0.12, 0.03  # Of the frame
 
 
 @dataclass
@@ -35,6 +35,19 @@ class _Visit:
 
     def heading(self, direction: str | None) -> bool:
         return direction in (None, self.course)
+
+    def cross(self, line: Zone, direction: str | None) -> int:
+        here = line.anchor(self.thing.box)
+        if abs(line.depth(here)) < _MARGIN / 2:
+            return 0
+        there, self.side = self.side, here
+        if there is None or not line.crossed(there, here):
+            return 0
+        if direction is None:
+            return 1
+        axis, sign = _AXES[direction]
+        beyond = (here[0] + sign * (axis == 0), here[1] + sign * (axis == 1))
+        return int((line.depth(beyond) - line.depth(here)) * line.depth(here) > 0)
 
 # %% ../../nbs/agents/03_presence.ipynb #00079a2d
 _REMEMBERED = 8
@@ -64,10 +77,7 @@ class _Objects:
             id != thing.id and shared(thing.box, box) >= share * area(thing.box) for id, box in self.boxes.items()
         )
 
-# %% ../../nbs/agents/03_presence.ipynb #6bd1668e
-_MARGIN = 0.03
-
-
+# %% ../../nbs/agents/03_presence.ipynb #ca4e57d5
 class Presence:
     "Follows the things that match one trigger's labels, zone and direction."
 
@@ -96,7 +106,9 @@ class Presence:
                 self._visits[thing.id] = visit
                 visit.follow(thing)
                 change = (
-                    self._cross(visit, self.zone) if self.zone and self.zone.line else self._move(visit, scene.seen)
+                    visit.cross(self.zone, self._trigger.direction)
+                    if self.zone and self.zone.line
+                    else self._move(visit, scene.seen)
                 )
                 came += [thing] * (change > 0)
                 went += [thing] * (change < 0)
@@ -122,16 +134,3 @@ class Presence:
             return 0
         visit.told = True
         return 1
-
-    def _cross(self, visit: _Visit, line: Zone) -> int:
-        here = line.anchor(visit.thing.box)
-        if abs(line.depth(here)) < _MARGIN / 2:
-            return 0
-        there, visit.side = visit.side, here
-        if there is None or not line.crossed(there, here):
-            return 0
-        if self._trigger.direction is None:
-            return 1
-        axis, sign = _AXES[self._trigger.direction]
-        beyond = (here[0] + sign * (axis == 0), here[1] + sign * (axis == 1))
-        return int((line.depth(beyond) - line.depth(here)) * line.depth(here) > 0)

@@ -103,9 +103,9 @@ class _Backlog:
         "`event`, with a word on those that were held back before it."
         return replace(event, text=f"{event.text} ({self.held} more since the last alert.)") if self.held else event
 
-# %% ../../nbs/core/10_waiting.ipynb #028b9ceb
-class Waiter:
-    "Checks a plan's triggers, and enforces its schedule, rate limit and deadline."
+# %% ../../nbs/core/10_waiting.ipynb #207db2c0
+class _Armed:
+    "A plan, with its timers and its deadline."
 
     plan_type: type[Plan] = Plan
 
@@ -152,6 +152,18 @@ class Waiter:
         "Tell the listener of a failure or a recovery."
         self.listener(Status(self.now()[0], state, message))
 
+    def _timer(self, trigger: Trigger) -> tuple[float, _Probe | None]:
+        if trigger.event == "every":
+            return self.now()[0] + (trigger.seconds or 0), None
+        if trigger.tool not in self._probes:
+            others = suggest(trigger.tool or "", self._probes)
+            raise LLMCamError(f"There is no tool {trigger.tool!r} that needs no arguments. {others}")
+        return self.now()[0], _Probe(trigger, self._probes[trigger.tool], self.notice)
+
+# %% ../../nbs/core/10_waiting.ipynb #f5e5a9e4
+class Waiter(_Armed):
+    "Checks a plan's triggers, and enforces its schedule, rate limit and deadline."
+
     def sent(self, event: Event) -> None:
         "Note that `event` was sent, for the rate limit."
         self.last_sent, self._backlog.held = event.time, 0
@@ -160,14 +172,6 @@ class Waiter:
         "End any wait, from any thread."
         self._closed = True
         self._backlog.stirred.set()
-
-    def _timer(self, trigger: Trigger) -> tuple[float, _Probe | None]:
-        if trigger.event == "every":
-            return self.now()[0] + (trigger.seconds or 0), None
-        if trigger.tool not in self._probes:
-            others = suggest(trigger.tool or "", self._probes)
-            raise LLMCamError(f"There is no tool {trigger.tool!r} that needs no arguments. {others}")
-        return self.now()[0], _Probe(trigger, self._probes[trigger.tool], self.notice)
 
     def next(self) -> Event | None:
         "Wait for the next event. None means that there will be no more, and `ended` says why."
