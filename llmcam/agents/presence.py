@@ -5,22 +5,29 @@
 # %% auto #0
 __all__ = ['Presence']
 
-# %% ../../nbs/agents/03_presence.ipynb #6cbf43f6
+# %% ../../nbs/agents/03_presence.ipynb #b33e7702
 from dataclasses import dataclass
 
 from .triggers import CameraTrigger
 from ..vision.scene import Box, Scene, Thing, area, iou, shared
-from ..vision.zones import Point, Zone, centre, rectangle
+from ..vision.zones import Point, Zone, rectangle
 
-# %% ../../nbs/agents/03_presence.ipynb #54aa0349
+# %% ../../nbs/agents/03_presence.ipynb #cfb295c0
 _AXES = {"left": (0, -1), "right": (0, 1), "up": (1, -1), "down": (1, 1)}
 _TRAVEL, _MARGIN = 0.12, 0.03  # Of the frame
+
+
+def _gain(old: Box, new: Box, axis: int, sign: int) -> float:
+    "How far a box has gone one way: as far as its slower side, leaving out a side that the frame cuts off."
+    sides = [(old[side], new[side]) for side in (axis, axis + 2)]
+    free = [side for side in sides if min(side) > 0.02 and max(side) < 0.98]
+    return min(sign * (after - before) for before, after in free or sides)
 
 
 @dataclass
 class _Visit:
     thing: Thing
-    waypoint: Point  # Where the present stretch began
+    waypoint: Box  # Where the present stretch began
     known: bool  # It was there before the trigger looked
     since: float | None = None  # When it came inside, on the `seen` clock
     side: Point | None = None  # Where it last was, well clear of the line
@@ -28,10 +35,10 @@ class _Visit:
     course: str | None = None
 
     def follow(self, thing: Thing) -> None:
-        self.thing, here = thing, centre(thing.box)
-        gains = {name: sign * (here[axis] - self.waypoint[axis]) for name, (axis, sign) in _AXES.items()}
+        self.thing = thing
+        gains = {name: _gain(self.waypoint, thing.box, *way) for name, way in _AXES.items()}
         if max(gains.values()) >= _TRAVEL:
-            self.waypoint, self.course = here, max(gains, key=gains.__getitem__)
+            self.waypoint, self.course = thing.box, max(gains, key=gains.__getitem__)
 
     def heading(self, direction: str | None) -> bool:
         return direction in (None, self.course)
@@ -77,7 +84,7 @@ class _Objects:
             id != thing.id and shared(thing.box, box) >= share * area(thing.box) for id, box in self.boxes.items()
         )
 
-# %% ../../nbs/agents/03_presence.ipynb #ca4e57d5
+# %% ../../nbs/agents/03_presence.ipynb #877928a3
 class Presence:
     "Follows the things that match one trigger's labels, zone and direction."
 
@@ -102,7 +109,7 @@ class Presence:
         came, went = [], []
         for thing in scene.things:
             if thing.id in before or {thing.label, *thing.also} & {*self._trigger.labels}:
-                visit = before.pop(thing.id, None) or _Visit(thing, centre(thing.box), first or not thing.arrived)
+                visit = before.pop(thing.id, None) or _Visit(thing, thing.box, first or not thing.arrived)
                 self._visits[thing.id] = visit
                 visit.follow(thing)
                 change = (
