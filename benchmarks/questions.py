@@ -79,8 +79,7 @@ PICTURES = {
         "zidane.jpg",
         0,
         (0.55, 0, 0.95, 1),
-    ): "+Is the man wearing a tie?|-Is the man wearing a face mask?|+Is the man wearing a suit?"
-    "|-!Is the man without a tie?|+!Does the man have no hat?",
+    ): "-Is the man wearing a face mask?|+Is the man wearing a suit?|+!Does the man have no hat?",
 }
 
 

@@ -81,6 +81,15 @@ def test_only_two_yeses_in_a_row_are_an_alert(embedded, answers, alerts):
     assert (stopped.notifications, len(embedded.asked), notices) == (alerts, len(answers), [])
 
 
+@pytest.mark.parametrize("seconds, answers, alerts", [(8, "nnn", 0), (8, "yy", 1), (1.5, "yy", 1)])
+def test_views_that_the_edge_cuts_off_are_a_last_resort(embedded, seconds, answers, alerts):
+    embedded.answers = iter(answers)
+    entering = (
+        scene(t, *[thing(1, 2, x=0.04 if t < 3.5 else 0.5)] * bool(2 <= t < 2 + seconds)) for t in np.arange(0, 12, 0.5)
+    )
+    assert (run(entering, scripted(HAT))[0].notifications, len(embedded.asked)) == (alerts, len(answers))
+
+
 def test_nothing_is_asked_while_nothing_changes(embedded):
     run((scene(t) for t in range(600)), scripted(HAT))
     assert not embedded.loaded

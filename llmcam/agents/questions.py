@@ -52,8 +52,9 @@ def _crop(scene: Scene, box: Box | None) -> np.ndarray:
     left, top = int(max(0, box[0] - dx) * width), int(max(0, box[1] - dy) * height)
     return image[top : int((box[3] + dy) * height) + 1, left : int((box[2] + dx) * width) + 1].copy()
 
-# %% ../../nbs/agents/05_questions.ipynb #f2bcb378
-_LOOKS = (0, 0.6, 1.5, 3, 5)  # Seconds after the hit
+# %% ../../nbs/agents/05_questions.ipynb #afb17a73
+_LOOKS = (0, 0.6, 1.5, 2.2, 4.5)  # Seconds after the hit
+_EARLY = 2  # How many of them may catch a thing as it is still coming in
 
 
 @dataclass
@@ -61,6 +62,7 @@ class _Case:
     hit: Hit
     due: list[float]
     belief: _Belief = field(default_factory=_Belief)
+    spare: list[np.ndarray] = field(default_factory=list)  # Early views that the frame's edge cut off
 
 
 class Confirmed(Condition):
@@ -99,10 +101,18 @@ class Confirmed(Condition):
         thing = next((t for t in scene.things if t.id == case.hit.things[0].id), None) if single else None
         if case.belief.state or not case.due or (single and thing is None):
             self._cases.remove(case)
+            if len(_LOOKS) - len(case.due) - len(case.spare) < 2:
+                for view in reversed(case.spare):
+                    self._put(case, view, scene)
         elif scene.seen >= case.due[0] and (thing is None or thing.visible):
             del case.due[0]
             zone = self.presence.zone
-            self._put(case, _crop(scene, thing.box if thing else zone.box if zone else None), scene)
+            view = _crop(scene, thing.box if thing else zone.box if zone else None)
+            early = self.trigger.event == "appears" and len(_LOOKS) - len(case.due) <= _EARLY
+            if thing and early and (min(thing.box) < 0.02 or max(thing.box) > 0.98):
+                case.spare.append(view)
+            else:
+                self._put(case, view, scene)
 
     def _put(self, case: _Case, image: np.ndarray, scene: Scene) -> None:
         def hear(yes: bool) -> None:

@@ -51,9 +51,9 @@ def _plainly(question: str) -> list[tuple[str, bool]]:
         return [(question, True)]
     return [(before + new + after, False), *([(f"Can you see {subject[1]}?", True)] if subject else [])]
 
-# %% ../../nbs/llm/10_vision.ipynb #8fb2b17d
-_DEFAULT = "HuggingFaceTB/SmolVLM-256M-Instruct"
-_SURE = 0.5  # The probability above which the answer is yes
+# %% ../../nbs/llm/10_vision.ipynb #27c40785
+_DEFAULT = "HuggingFaceTB/SmolVLM-500M-Instruct"
+_SURE = 0.7  # The probability above which the answer is yes
 
 
 class _Network:

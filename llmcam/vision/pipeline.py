@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['Pipeline']
 
-# %% ../../nbs/vision/11_pipeline.ipynb #59a12b88
+# %% ../../nbs/vision/11_pipeline.ipynb #c8b35f19
 import math
 from collections.abc import Sequence
 from datetime import datetime
 
+import cv2
 import numpy as np
 
 from .detectors import Detector
 from .motion import Motion
-from .scene import Box, Detection, Frame, Scene, Thing, area, shared
+from .scene import Box, Detection, Frame, Scene, Thing, area, iou, shared
 from .sight import Sight, grey, thumbnail
 from .tracker import Tracker
 
@@ -66,7 +67,53 @@ class _Attention:
             return _FULL
         return _REDUCED
 
-# %% ../../nbs/vision/11_pipeline.ipynb #82b77f7a
+# %% ../../nbs/vision/11_pipeline.ipynb #37f70564
+_VEHICLES = {"car", "truck", "bus"}
+_MOVERS = _VEHICLES | {
+    "person",
+    "bicycle",
+    "motorcycle",
+    "train",
+    "cat",
+    "dog",
+    "bird",
+    "horse",
+    "sheep",
+    "cow",
+    "bear",
+}
+
+
+def _implausible(found: Sequence[Detection], moving: Sequence[Box], things: Sequence[Thing]) -> list[Detection]:
+    "The large, lifeless things that move by themselves, or that stand just where a vehicle is known to be."
+    movers = [one.box for one in found if one.label in _MOVERS and one.confidence > 0.35]
+    movers += [thing.box for thing in things if thing.label in _MOVERS - _VEHICLES]
+
+    def odd(box: Box) -> bool:
+        if any(thing.label in _VEHICLES and iou(thing.box, box) > 0.5 for thing in things):
+            return not any(iou(box, other) > 0.5 for other in movers)
+        stirred = sum(shared(box, change) for change in moving) > 0.3 * area(box)
+        return stirred and not any(shared(box, other) for other in movers)
+
+    return [
+        one
+        for one in found
+        if one.label not in _MOVERS and one.confidence > 0.35 and not _is_small(one.box) and odd(one.box)
+    ]
+
+
+def _corrected(
+    found: Sequence[Detection], doubted: Sequence[Detection], second: Sequence[Detection]
+) -> list[Detection]:
+    "`found`, with the vehicles of the `second` look in the place of what was `doubted`."
+    vehicles = [
+        one
+        for one in second
+        if one.label in _VEHICLES and one.confidence > 0.4 and any(iou(one.box, other.box) > 0.5 for other in doubted)
+    ]
+    return vehicles + [one for one in found if all(iou(one.box, other.box) <= 0.5 for other in vehicles)]
+
+# %% ../../nbs/vision/11_pipeline.ipynb #ab7b672f
 class Pipeline:
     "Turns one camera's pictures into scenes."
 
@@ -112,8 +159,16 @@ class Pipeline:
         self._motion.update(picture, resumed)
         found: list[Detection] | None = None
         if size := self._attention.size(self._seen, self._tracker, self._motion.since_mark(), resumed):
-            found = self._detector(image, size)
-            self.detector_runs += 1
+            found = self._detect(image, size, self._motion.moving)
             self._motion.mark()
         self._tracker.update(self._seen, small, picture, found)
         return self._motion.moving
+
+    def _detect(self, image: np.ndarray, size: int, moving: Sequence[Box]) -> list[Detection]:
+        found = self._detector(image, size)
+        self.detector_runs += 1
+        if "car" in self._detector.labels and (doubted := _implausible(found, moving, self._tracker.things())):
+            squashed = cv2.resize(image, (image.shape[1], (image.shape[0] + 1) // 2))
+            found = _corrected(found, doubted, self._detector(squashed, _REDUCED))
+            self.detector_runs += 1
+        return found
