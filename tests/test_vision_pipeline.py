@@ -10,7 +10,7 @@ from llmcam.vision.detectors import Detector
 from llmcam.vision.pipeline import Pipeline
 
 WIDTH, HEIGHT = 640, 360
-LABELS = ["person", "car", "truck", "bus", "dog"]
+LABELS = ["person", "car", "truck", "bus", "dog", "umbrella"]
 
 
 def texture(seed, low=40, high=200):
@@ -100,6 +100,14 @@ CASTS = {
         "+person -person",
     ),
     "a doubtful stone": (lambda t: [car(label="dog", confidence=0.36), person(0.2 + t % 2 / 20)], "=person"),
+    "a doubtful thing by a person": (
+        lambda t: [person(0.42), *[car(label="umbrella", confidence=0.5)] * (t > 5)],
+        "=person",
+    ),
+    "a thing left behind": (
+        lambda t: [person(walk(t, 12, 0.42, 16, -0.2)), *[car(label="umbrella", confidence=0.5)] * (t > 5)],
+        "=person +umbrella -person",
+    ),
     "far away": (
         lambda t: [{"label": "person", "box": (t / 20 - 0.1, 0.05, t / 20 - 0.085, 0.12), "look": 1}],
         "+person -person",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Pipeline']
 
-# %% ../../nbs/vision/11_pipeline.ipynb #c8b35f19
+# %% ../../nbs/vision/11_pipeline.ipynb #a5d924e3
 import math
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,7 +17,7 @@ from .detectors import Detector
 from .motion import Motion
 from .scene import Box, Detection, Frame, Scene, Thing, area, iou, shared
 from .sight import Sight, grey, thumbnail
-from .tracker import Tracker
+from .tracker import MOVERS, VEHICLES, Tracker
 
 # %% ../../nbs/vision/11_pipeline.ipynb #0ce5c5cf
 def _is_small(box: Box) -> bool:
@@ -67,30 +67,14 @@ class _Attention:
             return _FULL
         return _REDUCED
 
-# %% ../../nbs/vision/11_pipeline.ipynb #37f70564
-_VEHICLES = {"car", "truck", "bus"}
-_MOVERS = _VEHICLES | {
-    "person",
-    "bicycle",
-    "motorcycle",
-    "train",
-    "cat",
-    "dog",
-    "bird",
-    "horse",
-    "sheep",
-    "cow",
-    "bear",
-}
-
-
+# %% ../../nbs/vision/11_pipeline.ipynb #f15936d0
 def _implausible(found: Sequence[Detection], moving: Sequence[Box], things: Sequence[Thing]) -> list[Detection]:
     "The large, lifeless things that move by themselves, or that stand just where a vehicle is known to be."
-    movers = [one.box for one in found if one.label in _MOVERS and one.confidence > 0.35]
-    movers += [thing.box for thing in things if thing.label in _MOVERS - _VEHICLES]
+    movers = [one.box for one in found if one.label in MOVERS and one.confidence > 0.35]
+    movers += [thing.box for thing in things if thing.label in MOVERS - VEHICLES]
 
     def odd(box: Box) -> bool:
-        if any(thing.label in _VEHICLES and iou(thing.box, box) > 0.5 for thing in things):
+        if any(thing.label in VEHICLES and iou(thing.box, box) > 0.5 for thing in things):
             return not any(iou(box, other) > 0.5 for other in movers)
         stirred = sum(shared(box, change) for change in moving) > 0.3 * area(box)
         return stirred and not any(shared(box, other) for other in movers)
@@ -98,7 +82,7 @@ def _implausible(found: Sequence[Detection], moving: Sequence[Box], things: Sequ
     return [
         one
         for one in found
-        if one.label not in _MOVERS and one.confidence > 0.35 and not _is_small(one.box) and odd(one.box)
+        if one.label not in MOVERS and one.confidence > 0.35 and not _is_small(one.box) and odd(one.box)
     ]
 
 
@@ -109,7 +93,7 @@ def _corrected(
     vehicles = [
         one
         for one in second
-        if one.label in _VEHICLES and one.confidence > 0.4 and any(iou(one.box, other.box) > 0.5 for other in doubted)
+        if one.label in VEHICLES and one.confidence > 0.4 and any(iou(one.box, other.box) > 0.5 for other in doubted)
     ]
     return vehicles + [one for one in found if all(iou(one.box, other.box) <= 0.5 for other in vehicles)]
 
