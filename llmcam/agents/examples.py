@@ -10,114 +10,77 @@ import random
 
 from ..core.quantities import quantities
 
-# %% ../../nbs/agents/06_examples.ipynb #0dfa43af
+# %% ../../nbs/agents/06_examples.ipynb #0f466133
 _COMING_AND_GOING = """
-tell me when a visitor comes to the gate => arrives(person)
-cat => arrives(cat)
-a horse in the front garden!! => arrives(horse)
-gimme a shout if a van turns up => arrives(van)
-somebody by the shed => arrives(person)
-wen a bycicle comes plz txt => arrives(bicycle)
-let me know as soon as there is a squirrel on the balcony => arrives(squirrel)
-I'm in the cellar, could you say when the ferry docks? => arrives(boat)
-package at the front porch => arrives(package)
-any cows or sheep on the road => arrives(cow or sheep)
-a wolf near the hen house => arrives(wolf)
-melde es, wenn ein Hund in den Garten läuft => arrives(dog)
-dime cuando aparezca alguien => arrives(person)
-une voiture se gare, dis-le-moi => arrives(car)
-say when the taxi pulls away => leaves(car)
-my handbag is on the bench. warn me if anyone steals it => leaves(handbag)
-if the scooter vanishes => leaves(motorcycle)
-when a guest goes out again => leaves(person)
-let me know if a book is removed from the shelf => leaves(book)
-the vase is no longer there => leaves(vase)
-dimmi quando il treno parte => leaves(train)
-trains coming in and going out => arrives(train) and leaves(train)
-a dog enters or the cat slips out => arrives(dog) and leaves(cat)
-someone loiters by the bins for 40 seconds => stays(person, 40 sec)
-van parked in the bay longer than 12 minutes, never mind the quick stops => stays(van, 12 min)
-a bag is abandoned for five minutes => stays(bag, 5 min)
-sombody waitng 3min => stays(person, 3 min)
-our limit is 20 minutes, so report a bus that overstays => stays(bus, 20 min)
-quelqu'un reste plus de 50 secondes => stays(person, 50 sec)
-no one at the desk for a quarter of an hour => unseen(person, 15 min)
-the cat has not shown up in eight hours => unseen(cat, 8 hours)
-horse out of view for 2 min => unseen(horse, 2 min)
-the room is deserted for 45 seconds => unseen(person, 45 sec)
-zero trains in three hours => unseen(train, 3 hours)
-si no hay nadie durante 4 minutos => unseen(person, 4 min)
-seit zwanzig Minuten kein Bus => unseen(bus, 20 min)
+tell me when a visitor comes to the gate => person appears
+cat => cat appears
+gimme a shout if a van turns up, three times max => van appears
+somebody by the shed => person appears
+wen a bycicle comes plz txt => bicycle appears
+is doggy home yet? => dog appears
+keep an eye out for buses for the next 3 hours => bus appears
+dogs going past, at most one alert every 5 minutes => dog appears
+let me know as soon as there is a squirrel on the balcony => squirrel appears
+package at the front porch => package appears
+any cows or sheep on the road => cow or sheep appears
+melde es, wenn ein Hund in den Garten läuft => dog appears
+dime cuando aparezca alguien => person appears
+say when the taxi pulls away => car disappears
+my handbag is on the bench. warn me if anyone steals it => handbag disappears
+the boat is moored at the moment, say if it goes missing => boat disappears
+if the scooter vanishes => motorcycle disappears
+when a guest goes out again => person disappears
+let me know if a book is removed from the shelf => book disappears
+dimmi quando il treno parte => train disappears
+trains coming in and going out => train appears, and train disappears
+a dog enters or the cat slips out => dog appears, and cat disappears
+someone loiters by the bins for 40 seconds => person stays for 40 sec
+a suitcase standing around for an hour => suitcase stays for 1 hour
+a guest has to wait six minutes => person stays for 6 min
+van parked in the bay longer than 12 minutes, never mind the quick stops => van stays for 12 min
+a bag is abandoned for five minutes; end after 2 => bag stays for 5 min
+quelqu'un reste plus de 50 secondes => person stays for 50 sec
+no one at the desk for a quarter of an hour => person is missing for 15 min
+the cat has not shown up in eight hours => cat is missing for 8 hours
+no trains in three hours => train is missing for 3 hours
+horse out of view for 2 min => horse is missing for 2 min
+the room is deserted for 45 seconds => person is missing for 45 sec
+seit zwanzig Minuten kein Bus => bus is missing for 20 min
+si no hay nadie durante 4 minutos => person is missing for 4 min
 """
 
-# %% ../../nbs/agents/06_examples.ipynb #802cccc7
+# %% ../../nbs/agents/06_examples.ipynb #4a24499b
 _STATES = """
-the waiting room has over 12 people => count(person > 12)
-six or more trucks in the yard => count(truck >= 6)
-stock falls below five apples => count(apple < 5)
-just one chair remains => count(chair <= 1)
-I keep 7 cows, tell me whenever that is wrong => count(cow != 7)
-a minimum of four bikes at the rack => count(bicycle >= 4)
-precisely 3 boats => count(boat == 3)
-all the oranges are gone => count(orange == 0)
-the line gets longer than 8 => count(person > 8)
-mehr als fünf Autos => count(car > 5)
-any activity in the garage => motion()
-something stirs => motion()
-a photo of the field every 20 minutes => every(20 min)
-is the window open? let me know when it is => check("Is the window open?")
-warn me of a fire => check("Is there a fire?")
-did the washing fall off the line => check("Has the washing fallen off the line?")
-the sink overflows => check("Is the sink overflowing?")
-the lamp has been on for two hours => check("Is the lamp on?") lasting(2 hours)
-wenn das Tor offen steht => check("Is the gate open?")
-a white truck, the others don't matter => arrives(truck) if("Is the truck white?")
-someone comes in holding a box => arrives(person) if("Is the person holding a box?")
-workers with no safety vest => arrives(person) if("Is the person without a safety vest?")
-the brown dog gets in => arrives(dog) if("Is the dog brown?")
-a man in a blue coat hangs about for a minute => stays(person, 1 min) if("Is the person in a blue coat?")
-tell me when the dog barks => cannot(hear)
-if the doorbell rings or someone screams => cannot(hear)
-does it stink in the stable => cannot(smell)
-let me know when Oliver gets home, only him => cannot(identify)
-just notify me thanks => unclear()
-three times and then stop => unclear()
+the waiting room has over 12 people => person count is over 12
+six or more trucks in the yard => truck count is at least 6
+stock falls below five apples => apple count is below 5
+just one chair remains => chair count is at most 1
+I keep 7 cows, tell me whenever that is wrong => cow count is not 7
+there must be 2 boats, alert me otherwise => boat count is not 2
+mehr als fünf Autos => car count is over 5
+any activity in the garage => anything moves
+motion, with ten minutes between messages => anything moves
+a photo of the field every 20 minutes => photo every 20 min
+let me see the yard each hour => photo every 1 hour
+is the window open? let me know when it is => question: Is the window open?
+warn me of a fire => question: Is there a fire?
+did the washing fall off the line => question: Has the washing fallen off the line?
+the sink overflows => question: Is the sink overflowing?
+wenn das Tor offen steht => question: Is the gate open?
+a white truck, the others don't matter => truck appears, question: Is the truck white?
+someone comes in holding a box => person appears, question: Is the person holding a box?
+workers with no safety vest => person appears, question: Is the person without a safety vest?
+tell me when the dog barks => dog makes a sound
+if the doorbell rings or someone screams => doorbell makes a sound
+does it stink in the stable => stable smells
+let me know when Oliver gets home, only him => person is recognised by face
+can you hear the kettle whistling => kettle makes a sound
+just notify me thanks => nothing named
+three times and then stop => nothing named
 """
 
-# %% ../../nbs/agents/06_examples.ipynb #b339a290
-_LIMITS = """
-report people entering. quit after 6 alerts => arrives(person) stop_after(6 alerts)
-the next time a train goes by => arrives(train) stop_after(1 alerts)
-has doggy come home yet? one message is all I need => arrives(dog) stop_after(1 alerts)
-the first three horses to pass => arrives(horse) stop_after(3 alerts)
-once a truck backs in, tell me => arrives(truck)
-cats, up to 4 times => arrives(cat) stop_after(4 alerts)
-say it only once if the umbrella is taken => leaves(umbrella) stop_after(1 alerts)
-a car idles for 70 s; end after 2 => stays(car, 70 sec) stop_after(2 alerts)
-under 4 cups, remind me no more than three times => count(cup < 4) stop_after(3 alerts)
-let me know a single time when just two cakes are left => count(cake <= 2) stop_after(1 alerts)
-a still every 5 minutes, 8 in all => every(5 min) stop_after(8 alerts)
-keep an eye out for buses for the next 3 hours => arrives(bus) stop_after(3 hours)
-birds. give it 25 minutes or 10 alerts => arrives(bird) stop_after(25 min) stop_after(10 alerts)
-a cow stays put for 6 min, watch for 4 hours => stays(cow, 6 min) stop_after(4 hours)
-watch for boats until 6pm => arrives(boat) stop_at(18:00)
-look for sheep until someone comes => arrives(sheep) until arrives(person)
-tell me of motion, and end when the truck has left => motion() until leaves(truck)
-a prowler from 9pm to 7am => arrives(person) after(21:00) before(07:00)
-any movement after 20:30 on Sundays => motion() after(20:30)
-vans before 8am => arrives(van) before(08:00)
-dogs going past, at most one alert every 5 minutes => arrives(dog) at_most_every(5 min)
-over 20 cars, leave half an hour between messages => count(car > 20) at_most_every(30 min)
-the cat jumps on the bed => arrives(cat) in(bed)
-a bike shows up on the right side of the image => arrives(bicycle) in(right half)
-someone sits on the bench for 10 minutes => stays(person, 10 min) in(bench)
-a bird flies out of the centre => leaves(bird) in(centre)
-boats heading left => arrives(boat) going(left)
-a horse crosses from left to right => arrives(horse) going(right)
-"""
-
-# %% ../../nbs/agents/06_examples.ipynb #69209f3f
+# %% ../../nbs/agents/06_examples.ipynb #8215b9c2
 def solved() -> list[tuple[str, str]]:
     "The examples, as pairs of request and plan."
-    lines = [line.partition(" => ") for line in (_COMING_AND_GOING + _STATES + _LIMITS).splitlines() if line]
+    lines = [line.partition(" => ") for line in (_COMING_AND_GOING + _STATES).splitlines() if line]
     return random.Random(0).sample([(quantities(request).text, plan) for request, _, plan in lines], len(lines))

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['parts_in', 'Grounding']
 
-# %% ../../nbs/agents/02_grounding.ipynb #7d709277
+# %% ../../nbs/agents/02_grounding.ipynb #bb06c747
 import re
 from collections.abc import Iterable, Mapping
 
 from .triggers import CameraPlan, CameraTrigger
 from .vocabulary import Vocabulary
 from ..base.errors import LLMCamError
-from ..base.words import listed, one
+from ..base.words import listed
 from ..core.reports import Planned
 from ..vision.zones import PARTS, Zone
 
@@ -31,7 +31,7 @@ def parts_in(text: str) -> list[str]:
     names = [" ".join(_SIDES.get(word, word) for word in found if word) for found in re.findall(_PART, text)]
     return [name if name in PARTS else f"{name} half" for name in names]
 
-# %% ../../nbs/agents/02_grounding.ipynb #d8dcb870
+# %% ../../nbs/agents/02_grounding.ipynb #67f6a195
 class Grounding:
     "What one camera can be asked about."
 
@@ -71,7 +71,7 @@ class Grounding:
         if unknown := [word for word in trigger.labels if not self.vocabulary.resolve(word)]:
             names = listed([repr(word) for word in unknown])
             notes.append(f"The detector has no label for {names}, so a vision model is asked, which is less sure.")
-            thing = listed([one(word) for word in unknown], "or")
+            thing = f"any {listed(unknown, 'or')}"
             if trigger.event == "count" and (trigger.holds(0) or not trigger.holds(1)):
                 amount = trigger.model_copy(update={"labels": unknown}).amount(trigger.number or 0)
                 thing = f"{trigger.comparison()} {amount}"

@@ -5,26 +5,25 @@
 # %% auto #0
 __all__ = ['CameraReader']
 
-# %% ../../nbs/agents/07_reading.ipynb #16616cb7
+# %% ../../nbs/agents/07_reading.ipynb #2fd44f1e
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from .examples import solved
 from .grounding import Grounding, parts_in
-from ..core.quantities import Quantities
-from ..core.reader import OPS, Reader, any_of
-from ..llm.model import Call, call
+from ..core.quantities import Quantities, quantities
+from ..core.reader import Ask, Reader, any_of, compared, comparing
 
-# %% ../../nbs/agents/07_reading.ipynb #7e08ab17
+# %% ../../nbs/agents/07_reading.ipynb #75344a94
 _FOREIGN = (
     "wenn ein eine der das und ist mir sobald kein cuando una el la si hay quand un une le moi est il di quando se "
-    "als een het wanneer"
+    "als een het wanneer er geen"
 )
 _FILLER = (
     "the a an and or if when is are was it its me my our you for of to in on at by with not no any some there that "
     "this tell let know alert notify ping warn message please sec min hour hours times then than more once only just "
-    "anything something"
+    "anything something first next time quit stop keep done"
 )
 
 
@@ -41,105 +40,137 @@ def _subjects(text: str, grounding: Grounding) -> str:
     unknown = [
         w for w in content if not any(w in name.split() for name in known) and not grounding.vocabulary.resolve(w)
     ]
-    pairs = [pair for a in content for b in unknown if (pair := f"{a} {b}") in text and a in unknown]
-    return any_of([*known, "person", *unknown[:40], *(re.sub(r"(?<!s)s$", "", w) for w in unknown[:40]), *pairs[:20]])
+    pairs = [pair for a in unknown for b in unknown if (pair := f"{a} {b}") in text and not b.endswith(("s", "ing"))]
+    return any_of(
+        [
+            *known,
+            *["person"] * (not grounding.vocabulary.mentioned(text)),
+            *unknown[:40],
+            *(re.sub(r"(?<!s)s$", "", w) for w in unknown[:40]),
+            *pairs[:20],
+        ]
+    )
 
-# %% ../../nbs/agents/07_reading.ipynb #93245fe5
-_CANNOT = {
-    "hear": "llmcam has pictures but no sound. Ask for something that can be seen.",
-    "smell": "A camera cannot smell or feel. Ask for something that can be seen.",
-    "identify": "llmcam cannot tell who a person is. Ask for anyone, or for someone by what they wear or carry.",
-}
-_EVENTS = {"arrives": "appears", "leaves": "leaves", "stays": "stays", "unseen": "absent"}
+# %% ../../nbs/agents/07_reading.ipynb #5095bb67
 _PLACE = (
     r"\b(?:at|by|in|on|near|into|outside) (?:the|my|our) "
     r"(?!same|next|picture|frame|image|screen|camera|view|week)([^\W\d]+)"
 )
+_WAY = (
+    r"(?:\bto|\btowards?|going|goes|moving|moves|heading|heads|walking|walks|driving|drives) (?:the )?(left|right)\b"
+    r"(?! half| side| away| in\b(?! the)| past| up| by)|\b(left|right|up|down)wards?\b|top to (bottom)|bottom to (top)"
+    r"|\b(up|down) the (?:picture|frame|image|screen)"
+)
 
-# %% ../../nbs/agents/07_reading.ipynb #57754228
+
+def _where(text: str, trigger: dict[str, Any], grounding: Grounding) -> dict[str, str]:
+    "The zone and the direction that `text` gives to `trigger`."
+    words, where = grounding.vocabulary, {}
+    if trigger["event"] in ("appears", "leaves") and (way := re.search(_WAY, text)):
+        said = next(filter(None, way.groups()))
+        where["direction"], text = {"bottom": "down", "top": "up"}.get(said, said), text.replace(way[0], "")
+    named = [
+        name
+        for name in grounding.zones
+        if re.search(rf"\b{re.escape(name.lower().replace('_', ' '))}\b", text.replace("_", " "))
+    ]
+    places = re.findall(r"\b(?:on|onto|in|into|off|under) (?:the|my|our|an?) (?=(\w+(?: \w+)?))", text)
+    objects = [
+        o for place in places for o in words.mentioned(place) if o not in (*trigger.get("labels", [o]), "person")
+    ]
+    unknown = re.findall(_PLACE, text) if "labels" in trigger else []
+    zones = (
+        sorted(named, key=len, reverse=True) + parts_in(text) + objects + [u for u in unknown if not words.resolve(u)]
+    )
+    return where | ({"zone": zones[0]} if zones else {})
+
+# %% ../../nbs/agents/07_reading.ipynb #32e0f309
+_LOOKS = (
+    r"\b(red|green|blue|yellow|black|white|grey|gray|brown|pink|purple|silver|ginger|wearing|wears|carrying|carries"
+    r"|holding|holds|dressed|(?:person|people|someone|somebody|anyone|anybody|man|woman|guy)s? with(?:out)?)\b"
+)
+_UNTIL = r"\b(?:until|till?|(?:stop|quit|end|finish)(?: watching| it)? (?:when|once|if|as soon as)) (?!\d)([^,.;]+)"
+
+
+def _split(text: str, grounding: Grounding) -> tuple[str, str | None]:
+    "`text` without its clause about what ends the watch, and that clause."
+    clause = re.search(_UNTIL, text)
+    rest = text.replace(clause[0], "").strip(" ,.;") if clause else ""
+    return (rest, clause[1]) if clause and rest and grounding.vocabulary.mentioned(clause[1]) else (text, None)
+
+# %% ../../nbs/agents/07_reading.ipynb #230231fa
+_CANNOT = {
+    "makes a sound": "llmcam has pictures but no sound. Ask for something that can be seen.",
+    "smells": "A camera cannot smell or feel. Ask for something that can be seen.",
+    "is recognised by face": "llmcam cannot tell who a person is. Ask for anyone, or by what they wear or carry.",
+}
+_EVENTS = {
+    "appears": "appears",
+    "disappears": "leaves",
+    "stays for": "stays",
+    "is missing for": "absent",
+    "count is": "count",
+}
+_EXAMPLES = "Each request says what a camera should watch for.\n\n" + "".join(
+    f"Request: {request}\nWatch for: {line}\n\n" for request, line in solved()
+)
+
+
 class CameraReader(Reader):
     "Reads requests about one camera."
-
-    examples = "Each request to a camera is turned into a plan.\n\n" + "".join(
-        f"Request: {r}\nPlan: {p}\n\n" for r, p in solved()
-    )
 
     def __init__(self, grounding: Grounding, tools: Sequence[str] = ()):
         super().__init__(tools)
         self._grounding = grounding
 
-    def _zones(self, text: str) -> list[str]:
-        "The places in `text` that the camera knows. An object is one only after a word like 'on'."
-        named = [name for name in self._grounding.zones if name.lower().replace("_", " ") in text.replace("_", " ")]
-        places = re.findall(r"\b(?:on|onto|in|into|off|under|at) (?:the |my |our |an? )?(?=(\w+(?: \w+)?))", text)
-        objects = [
-            label for place in places for label in self._grounding.vocabulary.mentioned(place) if label != "person"
-        ]
-        return [name for name in named + parts_in(text) + objects if ")" not in name]
+    def _watch_for(self, ask: Ask, found: Quantities, using: str | None = None) -> str:
+        text, _ = _split(found.text, self._grounding)
+        return ask(_EXAMPLES, f"Request: {text}\nWatch for:", self._pattern(quantities(text), using))
 
-    def _pattern(self, found: Quantities, limit: str) -> str:
-        subject, time = _subjects(found.text, self._grounding), any_of(found.durations)
-        things, question = f"{subject}( or {subject}){{0,2}}", r'"[A-Z][^"\n()]{5,90}\?"'
-        ways = re.findall(
-            r"\b(left|right|up|down)(?:wards?)?\b",
-            found.text.replace("top to bottom", "down").replace("bottom to top", "up"),
+    def _pattern(self, found: Quantities, using: str | None) -> str:
+        subject, question = _subjects(found.text, self._grounding), r"question: [A-Z][^\n?,]{5,90}\?"
+        things = (
+            f"{subject}( or {subject}){{0,2}}" if re.search(r"\b(or|and|oder|o|ou|of)\b|[,/]", found.text) else subject
         )
-        forms = [
-            rf"(arrives|leaves)\({things}\)",
-            rf"(stays|unseen)\({things}, {time}\)",
-            rf"count\({things} {OPS} {any_of([*found.numbers, '0', '1'])}\)",
-            r"motion\(\)",
-            rf"every\({time}\)",
-            rf"check\({question}\)( lasting\({time}\))?",
-            rf"value\({any_of(self.tools)} {OPS} {any_of(found.numbers)}\)",
-        ]
-        zones = any_of(self._zones(found.text))
-        trigger = rf"({'|'.join(forms)})( in\({zones}\))?( going\({any_of(ways)}\))?( if\({question}\))?"
-        plan = f"{trigger}( and {trigger}){{0,2}}( {limit}){{0,4}}( until {trigger})?"
-        return rf"({plan}|cannot\({any_of(_CANNOT)}\)|unclear\(\))"
+        time = any_of(d for d in found.durations if using in (None, d))
+        implied = (
+            ["0", "1"]
+            if re.search(r"\b(all|last|none|empty|out of|another|second|several|alone)\b", found.text)
+            else []
+        )
+        numbers = [n for n in (*found.numbers, *implied) if using in (None, n)]
+        plain = "" if using else "|appears|disappears"
+        verb = f"(stays for {time}|is missing for {time}|count is {comparing(found, numbers)}{plain})"
+        known = self._grounding.vocabulary.mentioned(found.text)
+        described = known and re.search(_LOOKS, found.text)
+        seen = f"{things} {verb}(, {question}){'' if described else '?'}(, and {things} {verb})?"
+        forms = [seen, f"photo every {time}", f"{subject} {any_of(_CANNOT)}"]
+        forms += [] if known and _foreign(found.text) else [f"{question}( for {time}){'' if using else '?'}"]
+        forms += [f"{any_of(self.tools)} is {comparing(found, numbers)}"]
+        return "|".join(forms if using else [*forms, "anything moves", "nothing named"])
 
-    def _using(self, line: str, quantity: str, limits: list[str], found: Quantities) -> list[str]:
-        if line.startswith(("cannot", "unclear")):
-            return []
-        lines = [f"{line} {limit}" for limit in limits]
-        if first := re.match(r"(?:arrives|leaves)\(([^)]*)\)", line):
-            if quantity in found.durations:
-                forms = [f"{event}({first[1]}, {quantity})" for event in ("stays", "unseen")]
-            else:
-                forms = [
-                    f"count({first[1]} {op} {quantity})" for op in OPS[1:-1].split("|") if quantity in found.numbers
-                ]
-            lines += [form + line[first.end() :] for form in forms]
-        elif line.startswith("check") and quantity in found.durations:
-            lines.append(line.replace('")', f'") lasting({quantity})', 1))
-        return lines
+    def _refusal(self, line: str) -> str | None:
+        return next((why for verb, why in _CANNOT.items() if line.endswith(verb)), super()._refusal(line))
 
-    def _call(self, line: str, found: Quantities) -> Call:
-        if line.startswith("cannot"):
-            return call("decline", message=_CANNOT[line[7:-1]])
-        return super()._call(line.replace(" until ", " until() "), found)
+    def _triggers(self, ask: Ask, line: str, found: Quantities) -> list[dict[str, Any]]:
+        text, until = _split(found.text, self._grounding)
+        if line.partition(" is ")[0] in self.tools:
+            return super()._triggers(ask, line, found)
+        triggers = [_trigger(part, text, self._grounding) for part in line.split(", and ")]
+        if until and not self._refusal(end := self._watch_for(ask, quantities(until))):
+            triggers.append(_trigger(end.split(", and ")[0], until, self._grounding) | {"stops": True})
+        return triggers
 
-    def _apply(self, plan: dict[str, Any], name: str, inside: str, found: Quantities) -> None:
-        triggers: list[dict[str, Any]] = plan["triggers"]
-        if name == "until":
-            triggers.append({"stops": True})
-        elif name in ("in", "going", "if", "lasting"):
-            key = {"in": "zone", "going": "direction", "if": "question", "lasting": "seconds"}[name]
-            triggers[-1][key] = found.durations.get(inside, inside.strip('"'))
-        elif trigger := self._trigger(name, inside, found):
-            place = None if self._zones(found.text) or "labels" not in trigger else re.search(_PLACE, found.text)
-            stops = triggers.pop() if triggers[-1:] == [{"stops": True}] else {}
-            triggers.append(trigger | stops | ({"zone": place[1]} if place else {}))
-        else:
-            super()._apply(plan, name, inside, found)
 
-    def _trigger(self, name: str, inside: str, found: Quantities) -> dict[str, Any] | None:
-        if name in _EVENTS:
-            things, _, time = inside.partition(", ")
-            return {"event": _EVENTS[name], "labels": things.split(" or "), "seconds": found.durations.get(time)}
-        if name == "count":
-            things, op, number = inside.rsplit(" ", 2)
-            return {"event": "count", "labels": things.split(" or "), "op": op, "number": float(number)}
-        if name == "every":
-            return {"event": "every", "seconds": found.durations[inside]}
-        return {"event": "changes", "question": inside.strip('"') or None} if name in ("motion", "check") else None
+def _trigger(line: str, text: str, grounding: Grounding) -> dict[str, Any]:
+    "The trigger that one of the model's clauses about `text` stands for."
+    durations = quantities(text).durations
+    if line.startswith("photo every "):
+        return {"event": "every", "seconds": durations[line.removeprefix("photo every ")]}
+    trigger: dict[str, Any] = {"event": "changes"}
+    if seen := re.match(rf"(?!question:)(.+?) ({'|'.join(_EVENTS)})\b ?([^,]*)", line):
+        trigger = {"event": _EVENTS[seen[2]], "labels": seen[1].split(" or ")}
+        trigger |= compared(seen[3]) if seen[2] == "count is" else {"seconds": durations.get(seen[3])}
+    if asked := re.search(r"question: (.+\?)(?: for (.+))?", line):
+        trigger |= {"question": asked[1]} | ({"seconds": durations[asked[2]]} if asked[2] else {})
+    return trigger | _where(text, trigger, grounding)

@@ -12,10 +12,11 @@ from collections.abc import Iterable
 
 from ..base.words import plural
 
-# %% ../../nbs/agents/00_vocabulary.ipynb #8d65a176
+# %% ../../nbs/agents/00_vocabulary.ipynb #63faa677
 _SAME = """
 person people human someone somebody anyone anybody nobody everyone everybody guy dude bloke folk ppl man woman lady
-+ visitor guest customer shopper client pedestrian passerby intruder burglar trespasser stranger worker employee staff
++ visitor guest customer shopper client pedestrian passerby queue crowd
++ intruder burglar trespasser stranger worker employee staff
 + personen jemand niemand leute mensch menschen persona alguien nadie gente personne quelqu'un persone qualcuno iemand
 car auto automobile suv sedan hatchback taxi cab wagen coche voiture macchina
 truck lorry hgv pickup semi lkw lastwagen camión camion vrachtwagen

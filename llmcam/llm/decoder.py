@@ -19,8 +19,8 @@ import numpy as np
 from ..base.errors import need
 from ..base.settings import cache, quiet_dependencies
 
-# %% ../../nbs/llm/06_decoder.ipynb #813eaf58
-_KEPT = 8
+# %% ../../nbs/llm/06_decoder.ipynb #82d043e5
+_KEPT = 12
 
 
 def _save(path: Path, state: np.ndarray) -> None:
@@ -43,7 +43,7 @@ def _load(path: Path) -> np.ndarray | None:
     except (OSError, ValueError, EOFError):
         return None
 
-# %% ../../nbs/llm/06_decoder.ipynb #9960ecb2
+# %% ../../nbs/llm/06_decoder.ipynb #2088f637
 _CHUNK, _HIDDEN = 64, 512  # Tokens read at once; hidden tokens that are put up with
 
 
@@ -74,10 +74,10 @@ class Decoder:
         else:
             self._mask[np.flatnonzero(self._mask)[same:]] = 0
             del self._tokens[same:]
-        return self.feed(prompt[len(self._tokens) :])[-1]
+        return self.feed(prompt[len(self._tokens) :])
 
     def feed(self, tokens: Sequence[int]) -> np.ndarray:
-        "Read `tokens`. Gives a row of scores for each of the last ones, up to 64."
+        "Read `tokens`."
         for start in range(0, len(tokens), _CHUNK):
             if self.cancelled:
                 raise RuntimeError("Python is exiting")
@@ -91,7 +91,7 @@ class Decoder:
             }
             scores = self._request.infer({k: v for k, v in inputs.items() if k in self._inputs}, share_outputs=True)
             self._tokens = known + chunk
-        return scores["logits"][0].copy()
+        return scores["logits"][0, -1].copy()
 
     def _restart(self, tokens: list[int]) -> None:
         self._request.reset_state()

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['EmbeddedModel']
 
-# %% ../../nbs/llm/08_embedded.ipynb #1402ccf3
+# %% ../../nbs/llm/08_embedded.ipynb #d017eddf
 import atexit
 import json
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -140,7 +140,7 @@ def _parse(written: Reply) -> Reply:
     found = re.match(r'<tool_call>\[\{"name": "([^"]+)", "arguments": (.*?)(\}\]</tool_call>)?$', written.content, re.S)
     return replace(written, content="", calls=(Call(found[1], found[2]),)) if found else written
 
-# %% ../../nbs/llm/08_embedded.ipynb #c1d13869
+# %% ../../nbs/llm/08_embedded.ipynb #31262edc
 _WAIT = 600  # Seconds to wait for one's turn
 
 
@@ -174,15 +174,6 @@ class EmbeddedModel(Model):
     ) -> Reply:
         "Continue `fixed + prompt`."
         return self._run(lambda writer: writer.resume(fixed, prompt, pattern))
-
-    def pick(
-        self,
-        fixed: str,
-        prompt: str,
-        options: Mapping[str, float],  # Possible continuations, each with a head start in log-probability
-    ) -> Reply:
-        "The option that the model finds likeliest as a whole."
-        return self._run(lambda writer: writer.pick(fixed, prompt, options))
 
     def _run(self, work: Callable[[Writer], Reply]) -> Reply:
         if not self._lock.acquire(timeout=_WAIT):

@@ -5,11 +5,9 @@
 # %% auto #0
 __all__ = ['Writer']
 
-# %% ../../nbs/llm/07_writer.ipynb #164e940b
+# %% ../../nbs/llm/07_writer.ipynb #0a1ac997
 import json
-import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +16,7 @@ from ..base.errors import need
 from .decoder import Decoder
 from .model import Message, ModelError, Reply
 
-# %% ../../nbs/llm/07_writer.ipynb #fffc0c30
+# %% ../../nbs/llm/07_writer.ipynb #0de4cfd7
 _CONTEXT = 6000  # Tokens in a prompt
 
 
@@ -56,21 +54,6 @@ class Writer:
         grammar = self._guidance.LLMatcher.grammar_from_regex(pattern)
         return self._write(start + self._encode(self._inert(prompt)), len(start), grammar, 120)
 
-    def pick(self, fixed: str, prompt: str, options: Mapping[str, float]) -> Reply:
-        "The likeliest of the `options` to follow `fixed + prompt`."
-        start, answers = self._encode(fixed), {option: self._encode(option) for option in options}
-        asked = start + self._encode(self._inert(prompt))
-        common = len(os.path.commonprefix([tokens[:-1] for tokens in answers.values()]))
-
-        def likelihood(option: str) -> float:
-            tokens = answers[option][common : common + 64]
-            rows = [self.decoder.seek(asked + answers[option][:common], len(start))]
-            rows += list(self.decoder.feed(tokens[:-1])) if tokens[1:] else []
-            return sum(row[token] - np.logaddexp.reduce(row) for row, token in zip(rows, tokens, strict=True))
-
-        best = max(options, key=lambda option: likelihood(option) + options[option])
-        return Reply(best.strip(), prompt_tokens=len(asked), completion_tokens=len(answers[best]))
-
     def _write(self, prompt: list[int], fixed: int, grammar: str, limit: int) -> Reply:
         if len(prompt) > _CONTEXT:
             raise ModelError(
@@ -85,7 +68,7 @@ class Writer:
             allowed = np.flatnonzero(np.frombuffer(matcher.compute_logit_bias(), np.uint8))
             if matcher.is_stopped() or allowed.tolist() == [self._end]:
                 break
-            scores = self.decoder.seek(prompt + unread, fixed) if first else self.decoder.feed(unread)[-1]
+            scores = self.decoder.seek(prompt + unread, fixed) if first else self.decoder.feed(unread)
             if (token := int(allowed[scores[allowed].argmax()])) == self._end:
                 break
             matcher.consume_token(token)

@@ -1,0 +1,72 @@
+"""Scores how a model reads requests. The format of a requests file is in docs/accuracy.md."""
+
+import json
+import re
+import time
+from pathlib import Path
+
+from llmcam.agents.watch import rehearse
+
+PLAN_KEYS = "max_notifications", "duration", "stop_at", "start", "end", "days", "min_gap"
+SMALL_WORDS = {"the", "and", "has", "you", "can", "see", "there", "any", "not", "tell", "person", "car", "this", "with"}
+
+
+def names_it(question, wanted):
+    """A question counts only if it names what was asked for: one of `about`, or else a telling word of the request."""
+    words = wanted.get("about") or [w[:5] for w in set(re.findall(r"\w{3,}", wanted["request"].lower())) - SMALL_WORDS]
+    return any(re.search(rf"\b{re.escape(word)}", question.lower()) for word in words)
+
+
+def same_count(trigger, wanted):
+    """Counts are whole numbers, so ">3" and ">=4" are the same reading."""
+    op, number = re.fullmatch(r"([<>=!]+)(\d+)", wanted).groups()
+    given = trigger.get("op"), trigger.get("number")
+    equal = {">": (">=", 1), ">=": (">", -1), "<": ("<=", -1), "<=": ("<", 1)}.get(op, (op, 0))
+    return given in ((op, int(number)), (equal[0], int(number) + equal[1]))
+
+
+def fits(trigger, wanted):
+    labels = trigger.get("labels", [])
+    if wanted.get("question"):
+        if not names_it(trigger.get("question", ""), wanted):
+            return False
+    elif "question" in trigger or trigger.get("seconds") != wanted.get("seconds"):
+        return False
+    if trigger["event"] == "count" and not wanted.get("question") and not same_count(trigger, wanted.get("count", ">0")):
+        return False
+    return (
+        trigger["event"] in wanted.get("event", [trigger["event"]])
+        and (wanted["label"] in labels if "label" in wanted else not labels)
+        and all(trigger.get(key) == wanted.get(key) for key in ("zone", "direction"))
+    )
+
+
+def right(reading, wanted):
+    """Whether the plan holds all that is wanted, and nothing else."""
+    if wanted.get("declines") or reading["type"] == "declined":
+        return bool(wanted.get("declines")) and reading["type"] == "declined"
+    expected = [wanted, *([wanted["also"]] if "also" in wanted else [])]
+    triggers, until = reading["triggers"], reading["until"]
+    return (
+        all(any(fits(t, w) for t in triggers) for w in expected)
+        and all(any(fits(t, w) for w in expected) for t in triggers)
+        and {label for t in triggers for label in t.get("labels", [])} <= {w.get("label") for w in expected}
+        and [fits(t, wanted.get("until", {})) for t in until] == [True] * ("until" in wanted)
+        and all(reading.get(key) == wanted.get(key) for key in PLAN_KEYS)
+    )
+
+
+def score_requests(path):
+    """Print the score, and each misreading unless the file is one that must never be tuned on."""
+    requests = [json.loads(line) for line in Path(path).read_text("utf-8").splitlines() if line.strip()]
+    score, seconds = 0, []
+    for wanted in requests:
+        began = time.monotonic()
+        reading = rehearse(wanted["request"]).json()
+        seconds.append(time.monotonic() - began)
+        score += (correct := right(reading, wanted))
+        if not correct and "untouched" not in Path(path).name:
+            print(f"{wanted['request']}\n    {reading.get('text') or reading['message']}", flush=True)
+    median = sorted(seconds)[len(seconds) // 2]
+    print(f"{Path(path).name}: {score} of {len(requests)} right ({score / len(requests):.0%}), median {median:.1f} s")
+    return score, len(requests)
