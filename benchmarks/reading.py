@@ -32,7 +32,11 @@ def fits(trigger, wanted):
             return False
     elif "question" in trigger or trigger.get("seconds") != wanted.get("seconds"):
         return False
-    if trigger["event"] == "count" and not wanted.get("question") and not same_count(trigger, wanted.get("count", ">0")):
+    if (
+        trigger["event"] == "count"
+        and not wanted.get("question")
+        and not same_count(trigger, wanted.get("count", ">0"))
+    ):
         return False
     return (
         trigger["event"] in wanted.get("event", [trigger["event"]])

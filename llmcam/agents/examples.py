@@ -10,7 +10,7 @@ import random
 
 from ..core.quantities import quantities
 
-# %% ../../nbs/agents/06_examples.ipynb #0f466133
+# %% ../../nbs/agents/06_examples.ipynb #52d9c20b
 _COMING_AND_GOING = """
 tell me when a visitor comes to the gate => person appears
 cat => cat appears
@@ -28,6 +28,8 @@ dime cuando aparezca alguien => person appears
 say when the taxi pulls away => car disappears
 my handbag is on the bench. warn me if anyone steals it => handbag disappears
 the boat is moored at the moment, say if it goes missing => boat disappears
+alert me as the van heads off => van disappears
+somebody steps out of the room => person disappears
 if the scooter vanishes => motorcycle disappears
 when a guest goes out again => person disappears
 let me know if a book is removed from the shelf => book disappears
@@ -49,7 +51,7 @@ seit zwanzig Minuten kein Bus => bus is missing for 20 min
 si no hay nadie durante 4 minutos => person is missing for 4 min
 """
 
-# %% ../../nbs/agents/06_examples.ipynb #4a24499b
+# %% ../../nbs/agents/06_examples.ipynb #34dcd6ea
 _STATES = """
 the waiting room has over 12 people => person count is over 12
 six or more trucks in the yard => truck count is at least 6
@@ -62,6 +64,7 @@ any activity in the garage => anything moves
 motion, with ten minutes between messages => anything moves
 a photo of the field every 20 minutes => photo every 20 min
 let me see the yard each hour => photo every 1 hour
+fridge door not shut => question: Is the fridge door open?
 is the window open? let me know when it is => question: Is the window open?
 warn me of a fire => question: Is there a fire?
 did the washing fall off the line => question: Has the washing fallen off the line?

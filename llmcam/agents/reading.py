@@ -15,7 +15,7 @@ from .grounding import Grounding, parts_in
 from ..core.quantities import Quantities, quantities
 from ..core.reader import Ask, Reader, any_of, compared, comparing
 
-# %% ../../nbs/agents/07_reading.ipynb #75344a94
+# %% ../../nbs/agents/07_reading.ipynb #943f324c
 _FOREIGN = (
     "wenn ein eine der das und ist mir sobald kein cuando una el la si hay quand un une le moi est il di quando se "
     "als een het wanneer er geen"
@@ -24,6 +24,10 @@ _FILLER = (
     "the a an and or if when is are was it its me my our you for of to in on at by with not no any some there that "
     "this tell let know alert notify ping warn message please sec min hour hours times then than more once only just "
     "anything something first next time quit stop keep done"
+)
+_LOOKS = (
+    r"\b(red|green|blue|yellow|black|white|grey|gray|brown|pink|purple|silver|ginger|wearing|wears|carrying|carries"
+    r"|holding|holds|dressed|(?:person|people|someone|somebody|anyone|anybody|man|woman|guy)s? with(?:out)?)\b"
 )
 
 
@@ -36,7 +40,7 @@ def _subjects(text: str, grounding: Grounding) -> str:
     known = grounding.vocabulary.mentioned(text, typos=True)
     if _foreign(text):
         return f"({any_of(known)}|[a-z]{{3,14}})"
-    content = [w for w in re.findall(r"[^\W\d]{3,}", text) if w not in _FILLER.split()]
+    content = [w for w in re.findall(r"[^\W\d]{3,}", text) if w not in _FILLER.split() and not re.fullmatch(_LOOKS, w)]
     unknown = [
         w for w in content if not any(w in name.split() for name in known) and not grounding.vocabulary.resolve(w)
     ]
@@ -84,11 +88,7 @@ def _where(text: str, trigger: dict[str, Any], grounding: Grounding) -> dict[str
     )
     return where | ({"zone": zones[0]} if zones else {})
 
-# %% ../../nbs/agents/07_reading.ipynb #32e0f309
-_LOOKS = (
-    r"\b(red|green|blue|yellow|black|white|grey|gray|brown|pink|purple|silver|ginger|wearing|wears|carrying|carries"
-    r"|holding|holds|dressed|(?:person|people|someone|somebody|anyone|anybody|man|woman|guy)s? with(?:out)?)\b"
-)
+# %% ../../nbs/agents/07_reading.ipynb #d16d5e33
 _UNTIL = r"\b(?:until|till?|(?:stop|quit|end|finish)(?: watching| it)? (?:when|once|if|as soon as)) (?!\d)([^,.;]+)"
 
 
@@ -98,7 +98,7 @@ def _split(text: str, grounding: Grounding) -> tuple[str, str | None]:
     rest = text.replace(clause[0], "").strip(" ,.;") if clause else ""
     return (rest, clause[1]) if clause and rest and grounding.vocabulary.mentioned(clause[1]) else (text, None)
 
-# %% ../../nbs/agents/07_reading.ipynb #230231fa
+# %% ../../nbs/agents/07_reading.ipynb #0ff06e93
 _CANNOT = {
     "makes a sound": "llmcam has pictures but no sound. Ask for something that can be seen.",
     "smells": "A camera cannot smell or feel. Ask for something that can be seen.",
@@ -144,7 +144,8 @@ class CameraReader(Reader):
         known = self._grounding.vocabulary.mentioned(found.text)
         described = known and re.search(_LOOKS, found.text)
         seen = f"{things} {verb}(, {question}){'' if described else '?'}(, and {things} {verb})?"
-        forms = [seen, f"photo every {time}", f"{subject} {any_of(_CANNOT)}"]
+        forms = [seen, f"photo every {time}", f"{subject} (makes a sound|smells)"]
+        forms += ["person is recognised by face"] if re.fullmatch(subject, "person") else []
         forms += [] if known and _foreign(found.text) else [f"{question}( for {time}){'' if using else '?'}"]
         forms += [f"{any_of(self.tools)} is {comparing(found, numbers)}"]
         return "|".join(forms if using else [*forms, "anything moves", "nothing named"])
@@ -169,7 +170,7 @@ def _trigger(line: str, text: str, grounding: Grounding) -> dict[str, Any]:
         return {"event": "every", "seconds": durations[line.removeprefix("photo every ")]}
     trigger: dict[str, Any] = {"event": "changes"}
     if seen := re.match(rf"(?!question:)(.+?) ({'|'.join(_EVENTS)})\b ?([^,]*)", line):
-        trigger = {"event": _EVENTS[seen[2]], "labels": seen[1].split(" or ")}
+        trigger = {"event": _EVENTS[seen[2]], "labels": list(dict.fromkeys(seen[1].split(" or ")))}
         trigger |= compared(seen[3]) if seen[2] == "count is" else {"seconds": durations.get(seen[3])}
     if asked := re.search(r"question: (.+\?)(?: for (.+))?", line):
         trigger |= {"question": asked[1]} | ({"seconds": durations[asked[2]]} if asked[2] else {})

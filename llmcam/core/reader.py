@@ -99,7 +99,7 @@ if 1 of the cows gets out | 1 | no limit
 remind me 2 times if the level is low | 2 | stop after 2 alerts""".splitlines()
 )
 
-# %% ../../nbs/core/10_reader.ipynb #50b6d50d
+# %% ../../nbs/core/10_reader.ipynb #88fcb373
 Ask = Callable[[str, str, str], str]  # Examples, prompt and pattern in; the answer out
 
 
@@ -121,7 +121,7 @@ class Reader:
         return Reply("", (made,), sum(reply.prompt_tokens for reply in replies), requests=len(replies))
 
     def _read(self, ask: Ask, found: Quantities) -> Call:
-        certain = [q for q in unused(found) if list(roles(found, q).values()) == [None]]
+        certain = [q for q in unused(found) if all(f is None or "seconds" in f for f in roles(found, q).values())]
         line = self._watch_for(ask, found, *certain[:1])
         limits: dict[str, Any] = {"days": found.days} if found.days else {}
         if hours := re.search(r"between (\d\d:\d\d) and (\d\d:\d\d)", found.text):

@@ -11,11 +11,12 @@ from typing import Any
 
 from .quantities import Quantities
 
-# %% ../../nbs/core/09_roles.ipynb #af241122
+# %% ../../nbs/core/09_roles.ipynb #2caa6a6c
 OPS = {"over": ">", "at least": ">=", "below": "<", "at most": "<=", "exactly": "==", "not": "!="}
 _SPELLED = {
     "at most": r"(?:at most|no more than|not more than|up to|<=) ?#|# (?:\w+ )?or (?:fewer|less|under|below)",
     "at least": r"(?:at least|no (?:fewer|less) than|minimum(?: of)?|>=) ?#|# (?:\w+ )?or (?:more|over|above)|#\+",
+    "exactly": r"(?:exactly|precisely) #",
     "below": r"(?:(?:fewer|less|lower) than|under|below|<) ?#",
     "over": r"(?:(?:more|higher|greater) than|over|above|exceeds?|>) ?#",
 }
@@ -31,10 +32,13 @@ def comparisons(found: Quantities, number: str) -> list[str]:
     spelled = [op for op, phrase in _SPELLED.items() if _says(found, phrase, number)]
     return [f"{op} {number}" for op in spelled[:1] or OPS]
 
-# %% ../../nbs/core/09_roles.ipynb #bf63bea2
+# %% ../../nbs/core/09_roles.ipynb #48d8f3b9
 _STOP = r"\b(stop|quit|end|finish|give (it|up)|done|off|until|till?|bis|hasta|jusqu)\b"
 _LASTING = _STOP + r"|\b(next|keep|run(ning)?|watch(ing)?|monitor|look(ing)?|check|whichever|during|within|only for)\b"
-_SPACED = r"\b(per|every|each|between|apart|cool ?down|at most|max|once|often|gap|pause|snooze)\b"
+_SPACED = (
+    r"\b(at most|max|once|only|no more|1|cool ?down|gap|pause|snooze|wait|quiet)\b[^,;.\d]{0,25}#"
+    r"|per #|# (\w+ )?(between|apart|cool ?down|gap|pause|at most|max)"
+)
 _ALERTS = r"# (more )?(times?|alerts?|notifications?|messages?|warnings?|pings?|texts?|reminders?)\b|first #"
 _SURELY_ONE = r"(?<!at )\b(once|einmal|time)($|[,.;!?]| (when|if|only|and|then)\b)|1 (time|alert|message|notification)"
 Roles = dict[str, dict[str, Any] | None]
@@ -65,9 +69,7 @@ def roles(found: Quantities, quantity: str) -> Roles:
         ]
     elif quantity.isdigit() and quantity != "1":
         alerts = _says(found, _ALERTS + "|(stop|quit|end) after #", quantity)
-        compared = len(comparisons(found, quantity)) == 1 and _says(
-            found, r"(than|over|under|below|above|least) #|# or", quantity
-        )
+        compared = len(comparisons(found, quantity)) == 1 and not _says(found, "(most|to|no more than) #", quantity)
         options = [
             (f"stop after {quantity} alerts", {"max_notifications": int(quantity)}, alerts or not compared),
             (f"the event involves {quantity}", None, not alerts),
