@@ -151,7 +151,15 @@ class _Player(_Stepper):
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(2)
 
-# %% ../../nbs/vision/12_camera.ipynb #effbddc5
+# %% ../../nbs/vision/12_camera.ipynb #a43d9963
+def _lasting(weights: str | Path | Detector | None) -> str | None:
+    "What names the same weights in another process, with another working folder."
+    if not weights or isinstance(weights, Detector):
+        return None
+    path = Path(weights).expanduser()
+    return str(path.resolve() if path.exists() else weights)
+
+
 class Camera(_Player):
     "A webcam, a video file or the demo, as a stream of scenes."
 
@@ -163,9 +171,10 @@ class Camera(_Player):
         weights: str | Path | Detector | None = None,  # The detector; by default `LLMCAM_WEIGHTS`, or YOLO11n
         realtime: bool = True,  # If False, a recording advances only by `step`
         zones: Mapping[str, Sequence[Sequence[float]]] | None = None,  # Named areas or lines, as points from 0 to 1
+        patient: bool = False,  # If True, a live source that cannot be opened is blind, and tried again
     ) -> None:
         self.zones = {key: Zone(key, points) for key, points in (zones or {}).items()}  # type: ignore[arg-type]
-        opened = open_source(source)
+        opened = open_source(source, patient)
         try:
             detector = weights if isinstance(weights, Detector) else load_detector(weights)
         except BaseException:
@@ -173,6 +182,8 @@ class Camera(_Player):
             raise
         super().__init__(opened, Pipeline(detector, opened.freezes_after), realtime)
         self.name, self.duration, self.live = name or opened.name, opened.duration, opened.live
+        self.source = None if opened is source else opened.address  # Opens it again; may hold a password
+        self.weights = _lasting(weights)
         self.labels, self.detector_name = detector.labels, detector.name
         self._vision: tuple[Model | None, Vision] | None = None  # The last caller's model, and what looks for it
 

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from .camera import Camera
 
-# %% ../../nbs/vision/13_sharing.ipynb #f1596226
+# %% ../../nbs/vision/13_sharing.ipynb #86f3a7eb
 @dataclass
 class _Loan:
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -28,7 +28,7 @@ _lock = threading.Lock()
 
 
 @contextmanager
-def borrow(source: Any, weights: Any = None, realtime: bool = False) -> Iterator[Camera]:
+def borrow(source: Any, weights: Any = None, realtime: bool = False, patient: bool = False) -> Iterator[Camera]:
     "A camera on `source`, for as long as the block lasts. A `Camera` is passed through, and left open."
     if isinstance(source, Camera):
         yield source
@@ -37,7 +37,9 @@ def borrow(source: Any, weights: Any = None, realtime: bool = False) -> Iterator
         loan = _loans.setdefault((str(source), str(weights)), _Loan())
     with loan.lock:
         camera = (
-            loan.camera if loan.camera and not loan.camera.ended else Camera(source, weights=weights, realtime=realtime)
+            loan.camera
+            if loan.camera and not loan.camera.ended
+            else Camera(source, weights=weights, realtime=realtime, patient=patient)
         )
         if camera.live:
             loan.camera, loan.users = camera, loan.users + 1

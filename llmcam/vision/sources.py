@@ -20,11 +20,12 @@ import numpy as np
 from ..base.errors import LLMCamError
 from .demo import DEMO_SECONDS, demo_image
 
-# %% ../../nbs/vision/04_sources.ipynb #f48f83eb
+# %% ../../nbs/vision/04_sources.ipynb #532abab0
 class Source(ABC):
     "Where a camera's pictures come from."
 
     name: str  # Safe to show
+    address: str | None = None  # What opens it again, in any process. It may hold a password.
     live: bool = False  # Whether its time passes by itself
     duration: float | None = None  # Seconds, for a recording
     freezes_after: float = math.inf  # Seconds of exactly equal pictures that mean a fault
@@ -38,7 +39,7 @@ class Source(ABC):
 
 
 class _Demo(Source):
-    name, duration = "demo", DEMO_SECONDS
+    name, address, duration = "demo", "demo", DEMO_SECONDS
 
     def read(self, t: float) -> np.ndarray:
         if t >= DEMO_SECONDS:
@@ -52,12 +53,13 @@ def _capture(source: int | str) -> cv2.VideoCapture:
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     return cv2.VideoCapture(source, cv2.CAP_ANY if isinstance(source, int) else cv2.CAP_FFMPEG)
 
-# %% ../../nbs/vision/04_sources.ipynb #44078422
+# %% ../../nbs/vision/04_sources.ipynb #aa65e16a
 class _File(Source):
     freezes_after = 60.0
 
     def __init__(self, path: Path) -> None:
         self.name, self._video = path.name, _capture(str(path.resolve()))
+        self.address = str(path.resolve())
         found, self._image = self._video.read()
         text = self._video.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"ansi")  # FFmpeg plays text files
         if text or not found:
@@ -85,16 +87,16 @@ class _File(Source):
     def close(self) -> None:
         self._video.release()
 
-# %% ../../nbs/vision/04_sources.ipynb #a7757292
+# %% ../../nbs/vision/04_sources.ipynb #e157c18d
 class _Live(Source):
     live, freezes_after = True, 30.0
     stale_after = 2.0  # Seconds for which a picture stands for the present
 
-    def __init__(self, name: str, connect: Callable[[], cv2.VideoCapture], remedy: str) -> None:
+    def __init__(self, name: str, connect: Callable[[], cv2.VideoCapture], remedy: str, patient: bool) -> None:
         self.name, self._connect, self._closed = name, connect, threading.Event()
         self._newest: tuple[float, np.ndarray | None] = (-math.inf, None)
         video = connect()
-        if not video.isOpened():
+        if not (patient or video.isOpened()):
             raise LLMCamError(f"Cannot open {name}. {remedy}")
         self._reader = threading.Thread(target=self._keep_reading, args=(video,), name=f"llmcam {name}", daemon=True)
         self._reader.start()
@@ -122,8 +124,8 @@ class _Live(Source):
         self._closed.set()
         self._reader.join(2)
 
-# %% ../../nbs/vision/04_sources.ipynb #1fe183f2
-def open_source(source: int | str | Path | Source) -> Source:
+# %% ../../nbs/vision/04_sources.ipynb #0db2c1c2
+def open_source(source: int | str | Path | Source, patient: bool = False) -> Source:
     "Open a webcam by its number, a video file by its path, or `demo`."
     if isinstance(source, Source):
         return source
@@ -134,7 +136,9 @@ def open_source(source: int | str | Path | Source) -> Source:
         if not 0 <= (index := int(source)) < 100:
             raise LLMCamError(f"There is no webcam {index}. Webcams are numbered from 0.")
         remedy = "Check that it is connected, allowed and not in use, or use a video file or 'demo' as the camera."
-        return _Live(f"webcam {index}", lambda: _capture(index), remedy)
+        webcam = _Live(f"webcam {index}", lambda: _capture(index), remedy, patient)
+        webcam.address = str(index)
+        return webcam
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - `Path.expanduser` raises for an unknown user
     if os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises for a name that is too long
         return _File(path)
