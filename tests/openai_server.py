@@ -1,10 +1,11 @@
-"""A loopback server that speaks Chat Completions, and rejects invalid requests as OpenAI does."""
+"""A loopback server that speaks Chat Completions and the Responses API, and rejects invalid requests as OpenAI does."""
 
 import contextlib
 import json
 import re
 import threading
 import traceback
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from llmcam.llm.model import Call, Reply
@@ -137,6 +138,73 @@ def check_request(body):
             require(field not in body, f"Unsupported parameter: '{field}' is not supported with this model.")
 
 
+def response_part(part, role, where):
+    """A content part of the Responses API, in the form of Chat Completions."""
+    kind = part.get("type") if isinstance(part, dict) else None
+    allowed = ("output_text",) if role == "assistant" else ("input_text", "input_image")
+    require(kind in allowed, f"Invalid value: {kind!r} in '{where}.content'. Supported values are: {allowed}.")
+    if kind != "input_image":
+        check_fields(part, f"{where}.content", {"type", "text"}, {"annotations"})
+        return {"type": "text", "text": part["text"]}
+    check_fields(part, f"{where}.content", {"type", "image_url", "detail"})
+    require(isinstance(part["image_url"], str), f"Invalid type for '{where}.content.image_url': expected a string.")
+    return {"type": "image_url", "image_url": {"url": part["image_url"], "detail": part["detail"]}}
+
+
+def response_messages(items, model, reasons):
+    """The messages that `items` stand for. `reasons` holds, by call id, the reasoning that has to precede a call."""
+    messages, seen = [], []
+    for i, item in enumerate(items):
+        where, kind = f"input[{i}]", item.get("type", "message")
+        if kind == "reasoning":
+            check_fields(item, where, {"type", "id", "summary"}, {"encrypted_content", "content", "status"})
+            require(item.get("encrypted_content"), f"Item '{item['id']}' not found: `store` is set to false.")
+            require(
+                item["encrypted_content"] == f"{model}/{item['id']}", "The encrypted content could not be verified."
+            )
+            require(item["id"] not in seen, f"Duplicate item found with id {item['id']}.")
+            following = items[i + 1] if i + 1 < len(items) else {}
+            followed = following.get("type") in ("reasoning", "function_call") or following.get("role") == "assistant"
+            require(followed, f"Item '{item['id']}' was provided without its required following item.")
+            seen.append(item["id"])
+        elif kind == "function_call":
+            check_fields(item, where, {"type", "call_id", "name", "arguments"}, {"id", "status"})
+            reason = reasons.get((model, item["call_id"]))
+            require(not reason or reason in seen, f"'{where}' was provided without its required 'reasoning' item.")
+            if not messages or messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant", "content": None})
+            function = {"name": item["name"], "arguments": item["arguments"]}
+            call = {"id": item["call_id"], "type": "function", "function": function}
+            messages[-1].setdefault("tool_calls", []).append(call)
+        elif kind == "function_call_output":
+            check_fields(item, where, {"type", "call_id", "output"}, {"id", "status"})
+            messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]})
+        else:
+            check_fields(item, where, {"role", "content"}, {"type", "phase"})
+            role, content = item["role"], item["content"]
+            require(kind == "message" and role != "tool", f"Invalid value for '{where}'.")
+            parts = [response_part(part, role, where) for part in content] if isinstance(content, list) else content
+            messages.append({"role": role, "content": parts})
+    return messages
+
+
+def check_response_request(body, reasons):
+    """Raise `Invalid` where the Responses API would answer 400. Returns the request as Chat Completions has it."""
+    check_fields(body, "request", {"model", "input", "store"}, {"tools", "include", "max_output_tokens", "reasoning"})
+    require(body["store"] is False, "This server stores nothing.")
+    require(set(body.get("include", ())) <= {"reasoning.encrypted_content"}, "Invalid value for 'include'.")
+    require(body.get("max_output_tokens", 16) >= 16, "Invalid 'max_output_tokens': expected at least 16.")
+    chat = {"model": body["model"], "messages": response_messages(body["input"], body["model"], reasons)}
+    check_messages(chat["messages"])
+    for i, tool in enumerate(body.get("tools", ())):
+        check_fields(tool, f"tools[{i}]", {"type", "name", "parameters", "strict"}, {"description"})
+        function = {key: value for key, value in tool.items() if key != "type" and value is not None}
+        chat.setdefault("tools", []).append({"type": tool["type"], "function": function})
+    if "tools" in body:
+        check_tools(chat.get("tools"))
+    return chat
+
+
 def error(message, type="invalid_request_error", code=None):
     """An error body in OpenAI's shape."""
     return {"error": {"message": message, "type": type, "param": None, "code": code}}
@@ -160,6 +228,31 @@ def completion(body, answer):
     }
 
 
+def response(chat, answer, reasons):
+    """`answer` as the Responses API gives it: reasoning first, which `reasons` notes for the first call."""
+    done, reason = completion(chat, answer), f"rs_{uuid.uuid4().hex}"
+    message, usage = done["choices"][0]["message"], done["usage"]
+    output = [{"type": "reasoning", "id": reason, "summary": [], "encrypted_content": f"{chat['model']}/{reason}"}]
+    for call in message.get("tool_calls", ()):
+        output.append({"type": "function_call", "id": f"fc_{call['id']}", "call_id": call["id"], **call["function"]})
+    if len(output) > 1:
+        reasons[chat["model"], output[1]["call_id"]] = reason
+    else:
+        content = [{"type": "output_text", "text": message["content"], "annotations": []}]
+        output.append(
+            {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}
+        )
+    return {
+        "id": "resp_1",
+        "object": "response",
+        "status": "completed",
+        "error": None,
+        "incomplete_details": None,
+        "output": output,
+        "usage": {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]},
+    }
+
+
 class Handler(BaseHTTPRequestHandler):
     timeout = 30
 
@@ -171,10 +264,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path != "/v1/chat/completions":
+        responses = self.path == "/v1/responses" and self.server.owner.responses
+        if self.path != "/v1/chat/completions" and not responses:
             return self.send(404, error("Unknown URL."))
         self.server.owner.keys.append(self.headers.get("Authorization", "").removeprefix("Bearer "))
-        return self.send(*self.server.owner.respond(body))
+        return self.send(*self.server.owner.respond(body, responses))
 
     def send(self, status, body, headers=None):
         """`body` is JSON, bytes, or an iterator of bytes that are sent as they come."""
@@ -195,24 +289,30 @@ class OpenAIServer:
     """`answer(body)` gives words, a `Call`, a list of them, `(status, body)` or `(status, body, headers)`.
 
     `requests` holds every body received, `rejected` the reason for each refusal, and `keys` each request's key.
+    `answer` gets a request to the Responses API as Chat Completions would have it.
     An exception in `answer` is raised again when the server stops, so that a failed assertion there fails the test.
     """
 
-    def __init__(self, answer, *, models=("gpt-6-luna", "gpt-6-astra", "gpt-4.1"), strict=True):
-        self.answer, self.models, self.strict = answer, models, strict
+    def __init__(self, answer, *, models=("gpt-6-luna", "gpt-6-astra", "gpt-4.1"), strict=True, responses=True):
+        self.answer, self.models, self.strict, self.responses = answer, models, strict, responses
+        self._reasons = {}
         self.requests, self.rejected, self.keys, self._failures = [], [], [], []
 
-    def respond(self, body):
+    def respond(self, body, responses=False):
         self.requests.append(body)
         try:
-            if self.strict:
+            if responses:
+                body = check_response_request(body, self._reasons)
+            elif self.strict:
                 check_request(body)
         except Invalid as invalid:
             self.rejected.append(str(invalid))
             return 400, error(str(invalid))
         try:
             answer = self.answer(body)
-            return answer if isinstance(answer, tuple) else (200, completion(body, answer))
+            if isinstance(answer, tuple):
+                return answer
+            return 200, response(body, answer, self._reasons) if responses else completion(body, answer)
         except Exception as failure:
             self._failures.append(failure)
             return 400, error(traceback.format_exception_only(failure)[-1])

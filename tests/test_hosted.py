@@ -3,13 +3,14 @@ import socket
 import threading
 
 import pytest
-from openai_server import Invalid, check_request, error
+from openai_server import Invalid, check_request, check_response_request, error
 
 from llmcam.base.errors import LLMCamError
 from llmcam.core.fc import complete, form_msgs
 from llmcam.core.fn_to_schema import function_schema
 from llmcam.llm.hosted import DEFAULT_MODEL, HostedModel
 from llmcam.llm.model import Call, ModelError, Reply, call
+from llmcam.llm.responses import write_request
 
 HELLO = [{"role": "user", "content": "Hello"}]
 AT_ONCE = {"Retry-After": "0"}
@@ -76,8 +77,64 @@ def test_a_small_context_gets_no_token_limit(serve_model):
     assert HostedModel("qwen").reply(HELLO).content == "Hi."
 
 
-def test_a_model_that_needs_the_responses_api_says_so(serve_model):
-    serve_model(lambda body: "Hi.")
+def test_a_model_that_needs_the_responses_api_gets_it_with_its_reasoning(serve_model):
+    first = [call("add", a=1, b=2), Call("no such.tool", "{oops")]
+    server = serve_model(in_turn(first, call("add", a=3, b=4), "Seven.", "Hi.", "Hi."))
+    messages = form_msgs([("system", "Be brief."), ("user", "Add.")])
+    assert complete(messages, [add], model="gpt-6-astra") == ("assistant", "Seven.")
+    assert ["input" in body for body in server.requests] == [False, False, True, True, True]
+    items = server.requests[-1]["input"]
+    assert [item["output"] for item in items if "output" in item][::2] == ["3", "7"]
+    assert [item.get("type") for item in items].count("reasoning") == 2
+    for other in ("gpt-6-luna", "gpt-6.1-sol"):  # Neither may be sent the first one's reasoning
+        assert HostedModel(other).reply([*json.loads(json.dumps(messages)), *HELLO], [ADD]).content == "Hi."
+
+
+def test_the_responses_api_takes_pictures_and_no_secrets(serve_model):
+    server = serve_model(lambda body: "A cat.")
+    picture = {"type": "image_url", "image_url": {"url": "data:image/jpeg;base64,AAAA"}}
+    parts = [{"type": "text", "text": "From rtsp://me:hunter2@cam/"}, picture]
+    reply = HostedModel("gpt-6-astra").reply([{"role": "user", "content": parts}], [ADD])
+    assert server.requests[-1]["input"][0]["content"] == [
+        {"type": "input_text", "text": "From rtsp://me:***@cam/"},
+        {"type": "input_image", "image_url": "data:image/jpeg;base64,AAAA", "detail": "auto"},
+    ]
+    assert (reply.content, reply.prompt_tokens > 0, reply.completion_tokens > 0) == ("A cat.", True, True)
+
+
+def test_words_before_a_call_keep_their_phase(serve_model):
+    said = {"type": "message", "phase": "commentary", "content": [{"type": "output_text", "text": "Adding."}]}
+    asked = {"type": "function_call", "call_id": "1", "name": "add", "arguments": '{"a": 1, "b": 2}'}
+    server = serve_model(in_turn((200, {"output": [said, asked]}), "Three."))
+    complete(list(HELLO), [add], model="gpt-6-astra")
+    assert server.requests[-1]["input"][1:3] == [
+        {"role": "assistant", "content": "Adding.", "phase": "commentary"},
+        asked,
+    ]
+
+
+def test_a_model_with_no_chat_api_at_all(serve_model):
+    serve_model(in_turn((404, error("This model is only supported in v1/responses.")), "Hi."))
+    assert HostedModel("o3-pro").reply(HELLO).content == "Hi."
+
+
+@pytest.mark.parametrize(
+    ("response", "cause"),
+    [
+        ((200, {"output": [], "incomplete_details": {"reason": "max_output_tokens"}}), "ran out of tokens"),
+        ((200, {"output": [], "incomplete_details": {"reason": "content_filter"}}), "content filter"),
+        ((200, {"output": [], "error": {"code": "server_error", "message": "Oops."}}), "in trouble"),
+        ((429, error("Pay.", "insufficient_quota")), "quota"),
+        ((200, {"output": None}), "did not answer"),
+    ],
+)
+def test_each_failure_of_the_responses_api_names_its_cause(serve_model, response, cause):
+    serve_model(lambda body: response)
+    assert cause in failure(HostedModel("gpt-6-astra"))
+
+
+def test_a_server_without_the_responses_api_says_so(serve_model):
+    serve_model(lambda body: "Hi.", responses=False)
     assert "Responses API" in failure(HostedModel("gpt-6-astra"))
     assert HostedModel("gpt-6-astra").reply(HELLO).content == "Hi."
 
@@ -247,3 +304,29 @@ def test_the_server_is_strict(change):
     check_request(valid)
     with pytest.raises(Invalid):
         check_request(valid | change)
+
+
+THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "o3/rs_1"}
+CALLED = {"type": "function_call", "call_id": "1", "name": "add", "arguments": "{}"}
+OUTPUT = {"type": "function_call_output", "call_id": "1", "output": "3"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tools": [ADD]},
+        {"max_tokens": 100},
+        {"store": True},
+        {"input": [CALLED, OUTPUT]},
+        {"input": [THOUGHT, CALLED]},
+        {"input": [THOUGHT, *HELLO]},
+        {"input": [{**THOUGHT, "encrypted_content": "other"}, CALLED, OUTPUT]},
+        {"input": [ASKED, RESULT]},
+        {"input": [{"role": "user", "content": [{"type": "text", "text": "Hello"}]}]},
+    ],
+)
+def test_the_servers_responses_api_is_strict(change):
+    valid = write_request("o3", HELLO, [ADD]) | {"input": [*HELLO, THOUGHT, CALLED, OUTPUT]}
+    check_response_request(valid, {("o3", "1"): "rs_1"})
+    with pytest.raises(Invalid):
+        check_response_request(valid | change, {("o3", "1"): "rs_1"})

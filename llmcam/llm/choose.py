@@ -5,27 +5,27 @@
 # %% auto #0
 __all__ = ['choose_model']
 
-# %% ../../nbs/llm/09_choose.ipynb #2ad450c4
+# %% ../../nbs/llm/09_choose.ipynb #57d0c63d
 import functools
-import os
 
+from ..base.config import setting
 from .embedded import EmbeddedModel
 from .hosted import HostedModel
 from .model import Model
 
-# %% ../../nbs/llm/09_choose.ipynb #137380c5
+# %% ../../nbs/llm/09_choose.ipynb #2b57b962
 _embedded = functools.cache(EmbeddedModel)
 
 
 def choose_model(
     model: str | Model | None = None,  # A hosted model's name, `local`, `local:NAME`, or a `Model`
 ) -> Model:
-    "The model to use. With no argument, `LLMCAM_MODEL` and then the `OPENAI_` variables decide."
+    "The model to use. With no argument, the environment and then the settings file decide."
     if isinstance(model, Model):
         return model
-    name = (model or os.environ.get("LLMCAM_MODEL", "")).strip()
+    name = (model or setting("language") or "").strip()
     if name.startswith("local:"):
         return _embedded(name.removeprefix("local:"))
-    if name == "local" or not (name or os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")):
+    if name == "local" or not (name or setting("api_key") or setting("base_url")):
         return _embedded()
     return HostedModel(name or None)

@@ -82,14 +82,14 @@ def read_reply(
     unique = [replace(c, id=Call(c.name).id) if c.id in ids[:i] else c for i, c in enumerate(calls)]
     return Reply(content, tuple(unique), int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0))
 
-# %% ../../nbs/llm/03_dialects.ipynb #0725170c
+# %% ../../nbs/llm/03_dialects.ipynb #670e573b
 def _mended(call: Mapping[str, Any]) -> dict[str, Any]:
     name, arguments = call["function"]["name"], call["function"]["arguments"]
     function = {
         "name": re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64],
         "arguments": arguments if isinstance(_loads(arguments), dict) else "{}",
     }
-    return {**call, "function": function}
+    return {key: call[key] for key in ("id", "type", "extra_content") if key in call} | {"function": function}
 
 
 def wire_message(message: Message) -> Message:

@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['DEFAULT_MODEL', 'HostedModel']
 
-# %% ../../nbs/llm/02_hosted.ipynb #454445b4
+# %% ../../nbs/llm/02_hosted.ipynb #76b89114
 import contextlib
 import json
-import os
 import re
 import threading
 import time
@@ -19,14 +18,17 @@ from functools import cached_property, partial
 from typing import Any
 from urllib.parse import urlsplit
 
+from ..base.config import setting
 from ..base.errors import LLMCamError, one_line
 from ..base.redaction import redact, remember_secret
 from .dialects import read_error, read_reply, wire_message
 from .model import Message, Model, ModelError, Reply, Schema, text_of
+from .responses import read_response, write_request
 
-# %% ../../nbs/llm/02_hosted.ipynb #8bff34ab
+# %% ../../nbs/llm/02_hosted.ipynb #2f16a20c
 DEFAULT_MODEL = "gpt-6-luna"
 _QUOTA = r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded"
+_NEEDS_RESPONSES = r"reasoning_effort|v1/responses|Responses API|not a chat model"
 _OVERFLOW = r"context[ _](length|size|window)|prompt is too long|maximum number of tokens"
 
 
@@ -36,14 +38,14 @@ def _diagnose(status: int, text: str) -> tuple[str, bool]:
         return "The account's quota is used up. Add credit, or choose another model.", False
     if status == 401 or re.search(r"api[ _]key", text, re.I) and status < 429:
         return "The API key was refused. Check OPENAI_API_KEY.", False
-    if status == 429:
+    if status == 429 or "rate_limit_exceeded" in text:
         return "The model's rate limit is reached. Wait a little, or run fewer watches.", True
     if status == 413 or re.search(_OVERFLOW, text, re.I):
         return "The conversation is too long for the model. Shorten it, or raise the server's context length.", False
-    if status >= 500 or status in (408, 409):
+    if status >= 500 or status in (408, 409) or "server_error" in text:
         return "The model's server is in trouble. Try again later.", True
-    if re.search(r"reasoning_effort|v1/responses", text):
-        return f"This model needs OpenAI's Responses API. Choose another, such as {DEFAULT_MODEL}.", False
+    if re.search(_NEEDS_RESPONSES, text):
+        return f"This model needs the Responses API, which failed here. Try {DEFAULT_MODEL}.", False
     if status in (403, 404):
         return "The model was not found, or is not open to this key. Check its name and OPENAI_BASE_URL.", False
     return "The model's server refused the request. Check that the model can call tools.", False
@@ -129,13 +131,13 @@ def _next_guess(choices: _Choices, refusal: _Refusal) -> _Choices | None:
 def _fields(choices: _Choices) -> dict[str, Any]:
     return {key: value for options in choices.values() for key, value in options[0].items()}
 
-# %% ../../nbs/llm/02_hosted.ipynb #c91760ea
+# %% ../../nbs/llm/02_hosted.ipynb #844fdb30
 _OPENAI = "https://api.openai.com/v1"
 
 
 def _endpoint(base_url: str | None, api_key: str | None) -> tuple[str, str]:
-    url = (base_url or os.environ.get("OPENAI_BASE_URL", "")).strip().rstrip("/") or _OPENAI
-    key = (api_key or os.environ.get("OPENAI_API_KEY", "")).strip()
+    url = (base_url or setting("base_url") or "").strip().rstrip("/") or _OPENAI
+    key = (api_key or setting("api_key") or "").strip()
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
@@ -153,73 +155,52 @@ def _endpoint(base_url: str | None, api_key: str | None) -> tuple[str, str]:
         remember_secret(key)
     return url, key or "none"
 
-# %% ../../nbs/llm/02_hosted.ipynb #155e2bbe
-class HostedModel(Model):
-    "A model at OpenAI, or on a compatible server."
+# %% ../../nbs/llm/02_hosted.ipynb #c3c3055d
+def _discover(client: Any, url: str, send: Callable[..., Any]) -> str:
+    try:
+        names = [str(model["id"]) for model in send(client.models.list)["data"]]
+    except (_Refusal, ValueError, LookupError, TypeError) as error:
+        if isinstance(error, _Refusal) and (error.transient or error.status == 401):
+            raise
+        return DEFAULT_MODEL  # Not every server lists its models
+    if len(names) == 1 or DEFAULT_MODEL in names:
+        return names[0] if len(names) == 1 else DEFAULT_MODEL
+    remedy = f"Name one with --model or LLMCAM_MODEL: {', '.join(names[:8])}" if names else "Load one"
+    raise ModelError(redact(f"{url} has {len(names)} models. {remedy}."))
 
-    def __init__(
-        self,
-        name: str | None = None,  # By default the server's only model, or else `DEFAULT_MODEL`
-        *,
-        base_url: str | None = None,  # By default OPENAI_BASE_URL, or else OpenAI
-        api_key: str | None = None,  # By default OPENAI_API_KEY
-        timeout: float = 60,  # Seconds for one reply, retries included
-    ):
-        self._url, self._key = _endpoint(base_url, api_key)
-        self._name, self.timeout = name or (DEFAULT_MODEL if self._url == _OPENAI else ""), timeout
-        self._choices: _Choices | None = None
+# %% ../../nbs/llm/02_hosted.ipynb #4a8465ea
+class _Line:
+    "The way to one model, and what has been learnt about it."
 
-    @property
-    def name(self) -> str:
-        "The model's name, for which the server may have to be asked."
-        with contextlib.suppress(ModelError, TimeoutError):
-            self._name = self._name or self._discover(partial(_exchange, deadline=time.monotonic() + 5))
-        return self._name or f"the model at {redact(self._url)}"
+    def __init__(self, client: Any, name: str):
+        self._client, self.name, self._choices, self._needs_responses = client, name, _first_guess(name), False
 
-    @name.setter
-    def name(self, name: str) -> None:
-        self._name, self._choices = name, None
-
-    @cached_property
-    def _client(self) -> Any:
-        import openai
-
-        return openai.OpenAI(base_url=self._url, api_key=self._key, max_retries=0).with_streaming_response
-
-    def reply(self, messages: Sequence[Message], tools: Sequence[Schema] = ()) -> Reply:
-        chat = self._client.chat.completions.create  # The first use imports `openai`, which is no part of the wait
-        send, where = partial(_persist, deadline=time.monotonic() + self.timeout), redact(self._url)
+    def ask(self, send: Callable[..., Any], messages: Sequence[Message], tools: Sequence[Schema]) -> Reply:
+        refused = None
+        if not self._needs_responses:
+            try:
+                return self._chat(send, messages, tools)
+            except _Refusal as refusal:
+                if refusal.transient or not re.search(_NEEDS_RESPONSES, refusal.text):
+                    raise
+                refused = refusal
         try:
-            self._name = self._name or self._discover(send)
-            return _counted(self._chat(lambda **body: send(partial(chat, **body)), messages, tools), messages, tools)
-        except TimeoutError:
-            problem = f"{where} gave no answer in {self.timeout:g} s. Try again, or choose a faster model."
-        except _Unreachable as error:
-            problem = f"Cannot reach {where}. Check the network, and that the server runs there. ({error})"
-        except (ValueError, LookupError, TypeError, AttributeError):
-            problem = f"{where} did not answer with a chat completion. Check OPENAI_BASE_URL: most end in /v1."
-        raise ModelError(redact(problem))
+            body = send(partial(self._client.responses.create, **write_request(self.name, messages, tools)))
+        except _Refusal as refusal:
+            raise (refused if refused and refusal.status in (404, 405) else refusal) from None
+        if body.get("error"):
+            raise _Refusal(200, body)
+        self._needs_responses = True
+        return read_response(body, self.name)
 
-    def _discover(self, send: Callable[..., Any]) -> str:
-        try:
-            names = [str(model["id"]) for model in send(self._client.models.list)["data"]]
-        except (_Refusal, ValueError, LookupError, TypeError) as error:
-            if isinstance(error, _Refusal) and (error.transient or error.status == 401):
-                raise
-            return DEFAULT_MODEL  # Not every server lists its models
-        if len(names) == 1 or DEFAULT_MODEL in names:
-            return names[0] if len(names) == 1 else DEFAULT_MODEL
-        remedy = f"Name one with --model or LLMCAM_MODEL: {', '.join(names[:8])}" if names else "Load one"
-        raise ModelError(redact(f"{self._url} has {len(names)} models. {remedy}."))
-
-    def _chat(self, post: Callable[..., Any], messages: Sequence[Message], tools: Sequence[Schema]) -> Reply:
-        request: dict[str, Any] = {"model": self._name, "messages": [wire_message(m) for m in messages]}
+    def _chat(self, send: Callable[..., Any], messages: Sequence[Message], tools: Sequence[Schema]) -> Reply:
+        request: dict[str, Any] = {"model": self.name, "messages": [wire_message(m) for m in messages]}
         if tools:
             request["tools"] = [dict(tool) for tool in tools]
-        choices = self._choices or _first_guess(self._name)
+        choices = self._choices
         while True:
             try:
-                body = post(**request, **_fields(choices))
+                body = send(partial(self._client.chat.completions.create, **request, **_fields(choices)))
                 break
             except _Refusal as refusal:
                 if not (choices := _next_guess(choices, refusal) or {}):
@@ -229,9 +210,59 @@ class HostedModel(Model):
         self._choices = choices
         return read_reply(body, [tool["function"]["name"] for tool in tools])
 
-
+# %% ../../nbs/llm/02_hosted.ipynb #68579af8
 def _counted(reply: Reply, messages: Sequence[Message], tools: Sequence[Schema]) -> Reply:
     if reply.prompt_tokens:
         return reply
     read = json.dumps([[(text_of(message), message.get("tool_calls")) for message in messages], tools])
     return replace(reply, prompt_tokens=len(read) // 4, completion_tokens=len(json.dumps(reply.message())) // 4)
+
+# %% ../../nbs/llm/02_hosted.ipynb #a2e663fb
+class HostedModel(Model):
+    "A model at OpenAI, or on a compatible server."
+
+    def __init__(
+        self,
+        name: str | None = None,  # By default the server's only model, or else `DEFAULT_MODEL`
+        *,
+        base_url: str | None = None,  # By default OPENAI_BASE_URL or the settings file's, or else OpenAI
+        api_key: str | None = None,  # By default OPENAI_API_KEY or the settings file's
+        timeout: float = 60,  # Seconds for one reply, retries included
+    ):
+        self._url, self._key = _endpoint(base_url, api_key)
+        self._name, self.timeout = name or (DEFAULT_MODEL if self._url == _OPENAI else ""), timeout
+        self._line: _Line | None = None
+
+    @property
+    def name(self) -> str:
+        "The model's name, for which the server may have to be asked."
+        with contextlib.suppress(ModelError, TimeoutError):
+            self._name = self._name or _discover(
+                self._client, self._url, partial(_exchange, deadline=time.monotonic() + 5)
+            )
+        return self._name or f"the model at {redact(self._url)}"
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name, self._line = name, None
+
+    @cached_property
+    def _client(self) -> Any:
+        import openai
+
+        return openai.OpenAI(base_url=self._url, api_key=self._key, max_retries=0).with_streaming_response
+
+    def reply(self, messages: Sequence[Message], tools: Sequence[Schema] = ()) -> Reply:
+        _ = self._client.chat.completions  # The first use imports `openai`, which is no part of the wait
+        send, where = partial(_persist, deadline=time.monotonic() + self.timeout), redact(self._url)
+        try:
+            self._name = self._name or _discover(self._client, self._url, send)
+            self._line = self._line or _Line(self._client, self._name)
+            return _counted(self._line.ask(send, messages, tools), messages, tools)
+        except TimeoutError:
+            problem = f"{where} gave no answer in {self.timeout:g} s. Try again, or choose a faster model."
+        except _Unreachable as error:
+            problem = f"Cannot reach {where}. Check the network, and that the server runs there. ({error})"
+        except (ValueError, LookupError, TypeError, AttributeError):
+            problem = f"{where} did not answer with a chat completion. Check OPENAI_BASE_URL: most end in /v1."
+        raise ModelError(redact(problem))
