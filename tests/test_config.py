@@ -78,6 +78,8 @@ def test_a_code_page_is_not_guessed(write):
         ("[channels]\n'tgram://hunter2' = 1", "channels"),
         ("notify = 'tgram:/hunter2'", "notify: The channel"),
         ("notify = 'fone'\n[channels]\nphone = 'ntfy://a'", "Did you mean 'phone'?"),
+        ("```toml\nmax_watches = 3\n```", "Remove the ``` lines"),
+        ("max_watches =\u00a03", "no-break"),
         ("[[cameras]]\nsource = 0", "cameras: It should be a [table]"),
     ],
 )

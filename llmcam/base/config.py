@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['CameraConfig', 'Models', 'Config', 'config_path', 'config', 'setting', 'channel_urls']
 
-# %% ../../nbs/base/04_config.ipynb #0e99f17e
+# %% ../../nbs/base/04_config.ipynb #64de5fe7
 import codecs
 import functools
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -42,7 +43,7 @@ class _Table(BaseModel):
             raise ValueError(f"The key {_quoted(key)} is unknown. {suggest(key.lower(), cls.model_fields)}")
         return table
 
-# %% ../../nbs/base/04_config.ipynb #79a45ec7
+# %% ../../nbs/base/04_config.ipynb #946e53c2
 def _text(value: str) -> str:
     if re.search(r"[\x00-\x1f]", value):
         raise ValueError("It holds a control character. Put a Windows path in 'single quotes'.")
@@ -68,7 +69,7 @@ def _name(name: str) -> str:
         raise ValueError("It belongs at the top of the file, above the first [table].")
     if name in ("source", "zones"):
         raise ValueError("It belongs under [cameras.NAME].")
-    return name
+    return unicodedata.normalize("NFC", name)  # As a keyboard types it
 
 
 def _url(value: str) -> str:
@@ -129,7 +130,7 @@ class Config(_Table):
     snapshots: _Snapshots = _Snapshots.model_construct()
     max_watches: _Count = 200
 
-# %% ../../nbs/base/04_config.ipynb #6ccfab3b
+# %% ../../nbs/base/04_config.ipynb #b51cd9af
 def _decoded(data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
@@ -148,6 +149,10 @@ def _tables(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = "Text needs straight quotes, a Windows path 'single quotes', and a key may appear once."
+        if re.search(r"^\s*```", text, re.M):
+            hint = "Remove the ``` lines that were copied with it."
+        elif re.search(r"[^\S \t\n]|\u200b", text):
+            hint = "It holds a no-break or invisible space, as text from a web page may. Type that line again."
         raise ValueError(f"{error}. {hint}") from None
 
 # %% ../../nbs/base/04_config.ipynb #f9e730ab
@@ -169,7 +174,7 @@ def _anchored(settings: Config, folder: Path) -> Config:
     models = settings.models.model_copy(update={key: model(key, text) for key, text in settings.models})
     return settings.model_copy(update={"cameras": settings.cameras | cameras, "models": models})
 
-# %% ../../nbs/base/04_config.ipynb #f7bfa8ec
+# %% ../../nbs/base/04_config.ipynb #482d1725
 def _channel_url(channel: str, channels: Mapping[str, str]) -> str:
     if channel in channels or "://" in channel:
         return channels.get(channel, channel)
@@ -186,7 +191,8 @@ def _remember_secrets(settings: Config) -> None:
     for url in [*channels, settings.models.base_url or "", *(str(c.source) for c in settings.cameras.values())]:
         if (login := re.search(r"://[^:/]*:(.+)@", url)) and redact(url) != url:
             remember_secret(login[1])
-    for secret in [*channels, *re.findall(r"[\w-]{20,}", " ".join(channels))]:
+    private = [url for url in channels if not re.fullmatch(r"\w+://(localhost|[\w-]+\.[\w.-]+)(:\d+)?/?", url)]
+    for secret in [*private, *re.findall(r"[\w-]{20,}", " ".join(channels))]:
         remember_secret(secret)
     if len(settings.models.api_key or "") >= 8:  # Shorter ones are placeholders
         remember_secret(settings.models.api_key)
