@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from llmcam.base.errors import LLMCamError
-from llmcam.vision import sources, weights
+from llmcam.vision import streams, weights
 from llmcam.vision.camera import Camera
 from llmcam.vision.demo import demo_image
 from llmcam.vision.detectors import Detector, OpenVINODetector, UltralyticsDetector
@@ -51,12 +51,12 @@ def test_a_stepped_file_gives_five_scenes_a_second_and_one_end(clip):
     assert (camera.ended, camera.failed, camera.duration, camera.name) == ("the file ended", False, 4, clip.name)
 
 
-def test_a_cut_file_gives_what_it_has_and_says_so(clip):
+def test_a_cut_file_gives_what_it_has_and_says_so(clip, caplog):
     clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
     camera = Camera(clip, weights=OneCup(), realtime=False)
     while camera.step():
         pass
-    assert camera.frames > 5 and "ended early" in camera.ended
+    assert camera.frames > 5 and "ended early" in camera.ended and "stops after" in caplog.text
 
 
 def test_the_tools_of_a_running_camera(home):
@@ -89,13 +89,13 @@ class Webcam:
     def __init__(self, plugged):
         self.plugged, self.open = plugged, plugged.is_set()
 
-    def isOpened(self):
-        return self.open
-
-    def read(self):
+    def grab(self):
         threading.Event().wait(0.02)
         self.open = self.open and self.plugged.is_set()
-        return (True, demo_image(0)) if self.open else (False, None)
+        return self.open
+
+    def retrieve(self):
+        return True, demo_image(0)
 
     def release(self):
         self.open = False
@@ -103,8 +103,8 @@ class Webcam:
 
 def test_an_unplugged_webcam_is_blind_and_comes_back(monkeypatch):
     plugged, heard = threading.Event(), queue.Queue()
-    monkeypatch.setattr(sources, "_capture", lambda index: Webcam(plugged))
-    monkeypatch.setattr(sources._Live, "stale_after", 0.3)
+    monkeypatch.setattr(streams, "capture", lambda index, timeout: Webcam(plugged))
+    monkeypatch.setattr(streams.Live, "stale_after", 0.3)
     monkeypatch.setattr("llmcam.vision.sight._GRACE", 0.3)
     with pytest.raises(LLMCamError, match="Cannot open webcam 0"):
         Camera(0, weights=OneCup())
@@ -131,7 +131,9 @@ def test_an_unreadable_file_gets_one_line_and_no_noise(tmp_path, name, content):
     assert result.stdout.startswith("Cannot read") and result.stdout.count("\n") == 1 and not result.stderr
 
 
-@pytest.mark.parametrize("source", ["", "missing.mp4", "x" * 5000, "a\0b", -1, "9" * 30, "rtsp://me:secret@127.0.0.1/"])
+@pytest.mark.parametrize(
+    "source", ["", "missing.mp4", "x" * 5000, "a\0b", -1, "9" * 30, "me:secret@cam", "x://secret@", 1.5]
+)
 def test_a_bad_source_is_refused(source):
     with pytest.raises(LLMCamError) as refusal:
         Camera(source, weights=OneCup())
