@@ -5,7 +5,9 @@ import re
 import time
 from pathlib import Path
 
-from llmcam.agents.watch import rehearse
+from llmcam.agents.grounding import Grounding
+from llmcam.agents.starting import rehearse
+from llmcam.vision.weights import load_detector
 
 PLAN_KEYS = "max_notifications", "duration", "stop_at", "start", "end", "days", "min_gap"
 SMALL_WORDS = {"the", "and", "has", "you", "can", "see", "there", "any", "not", "tell", "person", "car", "this", "with"}
@@ -63,10 +65,10 @@ def right(reading, wanted):
 def score_requests(path):
     """Print the score, and each misreading unless the file is one that must never be tuned on."""
     requests = [json.loads(line) for line in Path(path).read_text("utf-8").splitlines() if line.strip()]
-    score, seconds = 0, []
+    score, seconds, grounding = 0, [], Grounding(load_detector().labels)
     for wanted in requests:
         began = time.monotonic()
-        reading = rehearse(wanted["request"]).json()
+        reading = rehearse(wanted["request"], grounding).json()
         seconds.append(time.monotonic() - began)
         score += (correct := right(reading, wanted))
         if not correct and "untouched" not in Path(path).name:

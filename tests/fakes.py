@@ -34,6 +34,7 @@ class Storyboard(Camera):
     """A stepped camera that plays the given scenes."""
 
     name, detector_name, labels = "storyboard", "none", ("person", "dog", "car")
+    source = weights = None
     stepped, live, failed, duration, detector_runs = True, False, False, None, 0
 
     def __init__(self, scenes, zones=None):

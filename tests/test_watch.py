@@ -63,4 +63,4 @@ def test_a_model_that_is_down_from_the_start_is_an_error():
 def test_a_failing_callback_ends_nothing(caplog):
     running = watch("Visitors.", Storyboard(visits(2)), model=scripted(), notify=lambda alert: 1 / 0)
     assert running.wait(30).notifications == 2
-    assert "ZeroDivisionError" in caplog.text
+    assert caplog.text.count("Cannot deliver to callback") == 1 and "ZeroDivisionError" in caplog.text

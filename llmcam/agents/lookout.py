@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Planner', 'Sight', 'in_view', 'Lookout']
 
-# %% ../../nbs/agents/09_lookout.ipynb #11a154df
+# %% ../../nbs/agents/09_lookout.ipynb #eb2a058a
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from .events import sight_changed
 from .grounding import Grounding
 from .questions import Answered, Confirmed, Question
 from .reading import CameraReader
+from .records import Progress
 from .triggers import CameraPlan, CameraTrigger
 from ..base.errors import LLMCamError
 from ..base.words import clipped, counted, listed
@@ -27,7 +29,6 @@ from ..core.fn_to_schema import Tool
 from ..core.plan import Plan, Trigger
 from ..core.reader import Reader
 from ..core.reports import Planned
-from ..core.schedule import on_duty
 from ..core.waiting import Event, Waiter
 from ..vision.camera import Camera
 from ..vision.drawing import annotate
@@ -150,7 +151,7 @@ class _Asker:
             self._waiter.notice("unanswered", f'Something may be missed: "{question.text}" went unanswered. {why}')
         self._unanswered = now
 
-# %% ../../nbs/agents/09_lookout.ipynb #51658be7
+# %% ../../nbs/agents/09_lookout.ipynb #61edc6d6
 class _OnCamera(Planner):
     "A waiter that lives by a camera's clock."
 
@@ -158,6 +159,30 @@ class _OnCamera(Planner):
         super().__init__(Grounding(camera.labels, camera.zones), tools)
         self.camera, self._asker = camera, _Asker(ask, self, self._backlog.stirred)
         self._doubts = _Doubts(self._asker.put, self._put)
+        self._replayed = 0.0, 0  # In a resumed recording: the last alert's `t`, and how many alerts had it
+
+    def progress(self) -> dict[str, Any]:
+        "What has to be stored for `resume`."
+        return {"plan": self.plan, "started": self.started, "asked_at": self._asked_at, "paused": self.paused}
+
+    def resume(self, progress: Progress) -> Planned:
+        "Go on from `progress`. A stepped recording is played again, in silence up to its last alert."
+        assert progress.plan is not None
+        self.paused = progress.paused
+        if not self.camera.stepped:
+            self.started, self._asked_at, self.last_sent = progress.started, progress.asked_at, progress.last_sent
+        planned = self.arm(progress.plan)
+        if self.camera.stepped and self.started and progress.last_sent:
+            self.last_sent = self.started + timedelta(seconds=progress.last_t)
+            self._replayed = progress.last_t, progress.at_last_t
+        return planned
+
+    def _admit(self, event: Event) -> Event | None:
+        last_t, alerts = self._replayed
+        if event.t == last_t and alerts:
+            self._replayed = last_t, alerts - 1
+            return None
+        return super()._admit(event) if event.t >= last_t else None
 
     def now(self) -> tuple[float, datetime]:
         now = self.camera.latest.time if self.camera.stepped and self.camera.latest else datetime.now(UTC)
@@ -190,7 +215,7 @@ class _OnCamera(Planner):
         else:
             super()._pass_time(seconds)
 
-# %% ../../nbs/agents/09_lookout.ipynb #f1c9c9ae
+# %% ../../nbs/agents/09_lookout.ipynb #978b49a8
 class Lookout(_OnCamera):
     "Checks a plan against a camera."
 
@@ -239,7 +264,7 @@ class Lookout(_OnCamera):
         if bool(scene.blind) != self._blind:
             self._blind = bool(scene.blind)
             self.listener(sight_changed(self.now()[0], self.camera.name, scene.blind))
-        awake = self.plan is not None and on_duty(self.plan, scene.time)
+        awake = self._awake(scene.time)
         self._conditions = {
             t: self._conditions.get(t) or self._condition(t) for t in self._triggers if awake or t.stops
         }

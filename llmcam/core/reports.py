@@ -90,8 +90,10 @@ class Passed(Report):
     def __str__(self) -> str:
         return f"{self.event} Let pass: {self.reason}"
 
-# %% ../../nbs/core/06_reports.ipynb #e206d2e9
-State = Literal["blind", "seeing", "model_down", "model_up", "over_budget", "tool_down", "tool_up", "unanswered"]
+# %% ../../nbs/core/06_reports.ipynb #cc670faa
+State = Literal[
+    "blind", "seeing", "model_down", "model_up", "over_budget", "tool_down", "tool_up", "unanswered", "store_down"
+]
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ class _Backlog:
         "`event`, with a word on those that were held back before it."
         return replace(event, text=f"{event.text} ({self.held} more since the last alert.)") if self.held else event
 
-# %% ../../nbs/core/11_waiting.ipynb #207db2c0
+# %% ../../nbs/core/11_waiting.ipynb #6ee03585
 class _Armed:
     "A plan, with its timers and its deadline."
 
@@ -116,6 +116,7 @@ class _Armed:
         self.started: datetime | None = None
         self.last_sent: datetime | None = None
         self.ended: str | None = None
+        self.paused = False
         self._backlog, self._closed = _Backlog(), False
         self._origin = time.monotonic()
         self._deadline: tuple[datetime, str] | None = None
@@ -152,6 +153,9 @@ class _Armed:
         "Tell the listener of a failure or a recovery."
         self.listener(Status(self.now()[0], state, message))
 
+    def _awake(self, now: datetime) -> bool:
+        return self.plan is not None and not self.paused and on_duty(self.plan, now)
+
     def _timer(self, trigger: Trigger) -> tuple[float, _Probe | None]:
         if trigger.event == "every":
             return self.now()[0] + (trigger.seconds or 0), None
@@ -160,7 +164,7 @@ class _Armed:
             raise LLMCamError(f"There is no tool {trigger.tool!r} that needs no arguments. {others}")
         return self.now()[0], _Probe(trigger, self._probes[trigger.tool], self.notice)
 
-# %% ../../nbs/core/11_waiting.ipynb #f5e5a9e4
+# %% ../../nbs/core/11_waiting.ipynb #2d92aa21
 class Waiter(_Armed):
     "Checks a plan's triggers, and enforces its schedule, rate limit and deadline."
 
@@ -203,7 +207,7 @@ class Waiter(_Armed):
             if t >= due:
                 period = trigger.seconds or 1
                 timers[trigger] = due + period * ((t - due) // period + 1), probe
-                awake = trigger.stops or (self.plan and on_duty(self.plan, now))
+                awake = trigger.stops or self._awake(now)
                 if awake and (found := probe.check() if probe else (f"{span(period)} passed.", False)):
                     self._put(Event(t, now, trigger, found[0], doubtful=found[1]))
         return bool(self._backlog.events or self._backlog.stop)
