@@ -6,10 +6,11 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from cameras import PASSWORD, RtspCamera, ffmpeg, until
-from fakes import scripted
+from fakes import dutiful, scripted
 
 from llmcam import watch
 from llmcam.core.reports import Notification, Status
@@ -98,3 +99,16 @@ except Exception: traceback.print_exc()"""
     output = result.stdout + result.stderr
     assert ("Opened" if state == "working" else f"Cannot open 127.0.0.1:{server.port}.") in output
     assert not re.search("p(@|%40)ss|w%(25)?rd", output)
+
+
+def test_the_command_and_its_prompts_hold_no_password(server, footage, serve_model):
+    model = serve_model(dutiful({"event": "every", "seconds": 1}, max_notifications=1))
+    server.start("-i", footage / "entry.mp4")
+    command = [Path(sys.executable).with_name("llmcam"), "watch", "Send me one picture in 1 second.", "--json"]
+    works, fails = (
+        subprocess.run([*command, "--camera", server.url(password)], capture_output=True, text=True, timeout=120)
+        for password in (PASSWORD, PASSWORD + "x")
+    )
+    assert '"notification"' in works.stdout and fails.returncode and "Cannot open" in fails.stdout + fails.stderr
+    shown = works.stdout + works.stderr + fails.stdout + fails.stderr + repr(model.requests)
+    assert model.requests and not re.search("p(@|%40)ss|w%(25)?rd", shown)

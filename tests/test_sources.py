@@ -289,3 +289,13 @@ def test_a_mute_camera_times_out(monkeypatch):
         server.flowing.clear()
         with pytest.raises(LLMCamError, match="sends no picture"):
             open_source(server.url("snapshot"))
+
+
+@pytest.mark.full
+def test_a_stream_may_change_its_resolution_without_reconnecting(tmp_path):
+    for n, scene in enumerate(["black:s=320x180", "white:s=120x160"]):
+        clip = "-f", "lavfi", "-i", f"color={scene}:r=10:d=2", "-c:v", "libx264", "-pix_fmt", "yuv420p", "-bf", 0
+        ffmpeg(*clip, "-output_ts_offset", 2 * n, tmp_path / f"{n}.ts")
+    (tmp_path / "both.ts").write_bytes((tmp_path / "0.ts").read_bytes() + (tmp_path / "1.ts").read_bytes())
+    with HttpCamera(folder=tmp_path) as server, closing(open_source(server.url("both.ts"))) as source:
+        until(lambda: (image := source.read(0)) is not None and image.min() > 250)

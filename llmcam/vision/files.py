@@ -16,13 +16,14 @@ import numpy as np
 from ..base.errors import LLMCamError
 from .sources import Source, check_size, decode
 
-# %% ../../nbs/vision/05_files.ipynb #23de6bcc
+# %% ../../nbs/vision/05_files.ipynb #8c924160
 _log = logging.getLogger("llmcam")
 _SWITCHES = {
     "OPENCV_FFMPEG_LOGLEVEL": "-8",
     "OPENCV_FFMPEG_IS_THREAD_SAFE": "1",
     "OPENCV_FFMPEG_CAPTURE_OPTIONS": "rtsp_flags;prefer_tcp|live_start_index;-1",  # HLS starts at its newest segment
 }
+os.environ.update({name: value for name, value in _SWITCHES.items() if name not in os.environ})
 
 
 def capture(
@@ -30,8 +31,6 @@ def capture(
     timeout: float = 30,  # Seconds that FFmpeg may take to open it, or to read one frame
 ) -> cv2.VideoCapture:
     "OpenCV's reader of `source`, which may have failed to open."
-    for name, value in _SWITCHES.items():
-        os.environ.setdefault(name, value)
     if "OPENCV_LOG_LEVEL" not in os.environ:
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     if isinstance(source, int):

@@ -38,16 +38,17 @@ def _remote(url: str) -> Live:
         return WebCamera(address)
     return Stream(address.host, address.url(), "Check that it is on, and the URL's host, path, user and password.")
 
-# %% ../../nbs/vision/09_opening.ipynb #dd8f124b
+# %% ../../nbs/vision/09_opening.ipynb #257844a4
 _CHOICES = "Give a webcam's number, a URL, a file, a folder, or 'demo'."
 
 
 def _local(text: str, patient: bool, names: Iterable[str]) -> Source:
     full = os.path.expanduser(text)  # noqa: PTH111 - `Path`'s methods raise for an unknown user or too long a name
-    if os.path.isdir(full) or (patient and full.endswith(os.sep)):  # noqa: PTH112
-        return Folder(Path(full), patient)
     if os.path.isfile(full):  # noqa: PTH113
         return Photo(Path(full)) if Path(full).suffix.lower() in IMAGE_SUFFIXES else Video(Path(full))
+    awaited = patient and (full.endswith(os.sep) or (Path(full).is_absolute() and not Path(full).suffix))
+    if awaited or os.path.isdir(full):  # noqa: PTH112
+        return Folder(Path(full), patient)
     if "@" in text or "=" in text:
         raise LLMCamError("That camera is neither a file nor a URL. A URL starts with rtsp:// or http://.")
     if (known := list(names)) and re.fullmatch(r"[\w -]{1,100}", text):
