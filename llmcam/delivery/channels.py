@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['channel_name', 'check_url', 'SendError', 'send']
 
-# %% ../../nbs/delivery/00_channels.ipynb #c8c15594
+# %% ../../nbs/delivery/00_channels.ipynb #41286e38
+import concurrent.futures.thread  # noqa: F401  (Apprise needs it, and it cannot be imported while Python exits)
 import logging
+import logging.handlers
 import re
 from pathlib import Path
 from typing import Any
@@ -31,11 +33,13 @@ def channel_name(url: str) -> str:
     server = _SERVER.match(url)
     return scheme[0] + (server[1] + (server[2] or "") if server else "***")
 
-# %% ../../nbs/delivery/00_channels.ipynb #39fff8a5
+# %% ../../nbs/delivery/00_channels.ipynb #e8c51cdf
 def _private_parts(url: str) -> set[str]:
     server = _SERVER.match(url)
     address, _, query = url.partition("://")[2].partition("?")
     parts = re.split(r"[/:@]", address) + [pair.partition("=")[2] for pair in query.split("&")]
+    if server:  # The labels before the domain
+        parts += url[: server.start(1)].rpartition("/")[2].rpartition("@")[2].split(".")
     public = {server[1], (server[2] or "")[1:]} if server else set()
     return {spelling for part in parts if part not in public for spelling in (part, unquote(part))}
 
@@ -49,14 +53,14 @@ def _remember_secrets(url: str) -> None:
         if len(part) >= 16 or (len(part) >= 8 and not (part.isalpha() and part.islower())):
             remember_secret(part)
 
-# %% ../../nbs/delivery/00_channels.ipynb #c9d5e400
+# %% ../../nbs/delivery/00_channels.ipynb #00424628
 def _service(url: str) -> Any:
     import apprise
 
     logging.getLogger("apprise").propagate = False
     _remember_secrets(url := url.strip())
     try:
-        service = apprise.Apprise.instantiate(url, asset=apprise.AppriseAsset(app_id="llmcam", async_mode=False))
+        service = apprise.Apprise.instantiate(url, asset=apprise.AppriseAsset(app_id="llmcam"))
     except Exception:  # Some plugins' parsers raise, quoting the URL
         service = None
     if service is None or not service.enabled:
@@ -71,7 +75,18 @@ def check_url(url: str) -> None:
     "Refuse a URL that Apprise cannot send to, and keep its secrets out of all output. Nothing is sent."
     _service(url)
 
-# %% ../../nbs/delivery/00_channels.ipynb #e8a9efc5
+# %% ../../nbs/delivery/00_channels.ipynb #790c542d
+def _notify(service: Any, title: str, body: str, picture: Any) -> bool:
+    from apprise import AppriseAttachment, NotifyFormat
+    from apprise.conversion import convert_between
+
+    markup = service.resolve_format(NotifyFormat.TEXT)
+    if service.title_maxlen <= 0:  # The title becomes the body's first line
+        title = convert_between(NotifyFormat.TEXT, markup, title)
+    body, attach = convert_between(NotifyFormat.TEXT, markup, body), picture and AppriseAttachment(picture)
+    return bool(service.notify(body=body, title=title, attach=attach, body_format=markup, body_passthrough=False))
+
+# %% ../../nbs/delivery/00_channels.ipynb #5aa8136d
 class SendError(LLMCamError):
     "A channel did not take a message. The text is safe to show."
 
@@ -94,17 +109,20 @@ def send(
     snapshot: Path | None = None,  # A JPEG file, for services that take one
 ) -> None:
     "Send one message as plain text, or raise `SendError`."
-    import apprise
-
     service = _service(url)
     if service.service_name in ("JSON", "Form"):
         service.payload_extras.setdefault("id", id)
+    text = text[: max(service.body_maxlen - 150, 60)]  # Too long a message would be refused for ever
     title, body = (words.encode(errors="replace").decode() for words in (clipped(title, 100), f"{text}\nid: {id}"))
-    picture = _picture(snapshot) if service.attachment_support else None
-    with apprise.Apprise(service).notify(body, title, body_format="text", attach=picture, timeout=60) as result:
-        if result:
+    complaints = logging.handlers.BufferingHandler(1000)
+    service.logger = type(logging.getLogger("apprise"))("apprise", logging.WARNING)  # This attempt's own
+    service.logger.addHandler(complaints)
+    try:
+        if _notify(service, title, body, _picture(snapshot) if service.attachment_support else None):
             return
-        reason = " ".join(entry.message for entry in result.logs() if entry.level != "INFO") or "It gave no reason."
+        reason = " ".join(record.getMessage() for record in complaints.buffer) or "It gave no reason."
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
     for part in sorted(_private_parts(url), key=len, reverse=True):
         if len(part) >= 3:
             reason = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", "***", reason)

@@ -6,7 +6,7 @@
 __all__ = ['Message', 'Delivery', 'Entry', 'write_entry', 'write_attempt', 'read_history', 'set_aside', 'read_queue',
            'read_waiting', 'waiting_channels']
 
-# %% ../../nbs/delivery/01_ledger.ipynb #87c89fb2
+# %% ../../nbs/delivery/01_ledger.ipynb #6226a81d
 import hashlib
 import json
 import sqlite3
@@ -16,7 +16,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..base.store import Store, utc
+from ..base.store import Store, StoreError, utc
 from ..core.reports import Notification, Status, Stopped
 from .channels import channel_name
 
@@ -92,7 +92,7 @@ def write_attempt(db: sqlite3.Connection, id: str, delivery: Delivery) -> None:
         (None if delivered else delivery.url, delivery.attempts, delivery.error, delivered, id, delivery.key),
     )
 
-# %% ../../nbs/delivery/01_ledger.ipynb #6a14805d
+# %% ../../nbs/delivery/01_ledger.ipynb #b50fa421
 _KINDS: dict[str, type[Message]] = {kind.type: kind for kind in (Notification, Status, Stopped)}
 
 
@@ -118,13 +118,21 @@ def _entries(rows: Iterable[sqlite3.Row]) -> list[Entry]:
     return list(entries.values())
 
 
+def _read(store: Store, sql: str, *params: Any) -> list[Entry]:
+    rows = store.rows(sql, *params)
+    try:
+        return _entries(rows)
+    except (ValueError, KeyError, TypeError):  # SQLite checks its own structure, but not what the rows hold
+        raise StoreError(f"The store {store.path} holds a damaged message. Move it aside to start afresh.") from None
+
+
 def read_history(store: Store, limit: int, watch: str | None = None) -> list[Entry]:
     "The last `limit` messages, newest last."
     last = "SELECT * FROM messages WHERE ?1 IS NULL OR watch = ?1 ORDER BY seq DESC LIMIT ?2"
     sql = f"SELECT * FROM ({last}) LEFT JOIN deliveries ON message = seq ORDER BY seq, deliveries.rowid"
-    return _entries(store.rows(sql, watch, max(limit, 0)))
+    return _read(store, sql, watch, max(limit, 0))
 
-# %% ../../nbs/delivery/01_ledger.ipynb #89f4313c
+# %% ../../nbs/delivery/01_ledger.ipynb #e9e3fad3
 _PATIENCE = 3
 _WAITING = "FROM deliveries INDEXED BY deliveries_waiting CROSS JOIN messages ON message = seq WHERE delivered IS NULL"
 
@@ -137,12 +145,12 @@ def set_aside(delivery: Delivery) -> int:
 def read_queue(store: Store, key: str, limit: int) -> list[Entry]:
     "The next messages for one channel, each with that delivery alone."
     order = f"CASE WHEN url IS NULL AND attempts >= {_PATIENCE} THEN attempts ELSE 0 END, seq"
-    return _entries(store.rows(f"SELECT * {_WAITING} AND channel = ? ORDER BY {order} LIMIT ?", key, limit))
+    return _read(store, f"SELECT * {_WAITING} AND channel = ? ORDER BY {order} LIMIT ?", key, limit)
 
 
 def read_waiting(store: Store, watch: str | None = None) -> list[Entry]:
     "Every message that has yet to arrive somewhere, with those deliveries alone."
-    return _entries(store.rows(f"SELECT * {_WAITING} AND (?1 IS NULL OR watch = ?1) ORDER BY seq", watch))
+    return _read(store, f"SELECT * {_WAITING} AND (?1 IS NULL OR watch = ?1) ORDER BY seq", watch)
 
 
 def waiting_channels(store: Store) -> list[str]:

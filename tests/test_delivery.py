@@ -1,0 +1,370 @@
+import base64
+import json
+import logging
+import os
+import random
+import subprocess
+import sys
+import threading
+import time
+from datetime import UTC, datetime
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from receivers import HTTPReceiver, mqtt_receiver, smtp_receiver, until
+
+from llmcam.base import redaction
+from llmcam.base.errors import LLMCamError
+from llmcam.base.redaction import redact
+from llmcam.base.store import Store, StoreError
+from llmcam.core.reports import Notification, Status, Stopped
+from llmcam.delivery import courier
+from llmcam.delivery.backlog import Backlog
+from llmcam.delivery.channels import channel_name, check_url
+from llmcam.delivery.ledger import Delivery, Entry
+from llmcam.delivery.outbox import Outbox, outbox
+
+JPEG, ODD = b"\xff\xd8 a picture \xff\xd9", "<b>Zoë</b> & 'a dog' %s {x} \\n 🐕"
+
+
+def alert(id, message="A dog appeared.", snapshot=None):
+    return Notification(id, 6.25, datetime.now(UTC), message, snapshot, why="a dog appears")
+
+
+def post(box, report, *urls, watch="w", **more):
+    box.post(report, watch=watch, camera="garden", urls=urls, **more)
+
+
+def python(code):
+    head = """
+from datetime import UTC, datetime
+from llmcam.core.reports import Notification
+from llmcam.delivery.outbox import outbox
+def post(id, url, **more):
+    outbox().post(Notification(id, 0, datetime.now(UTC), "A dog."), watch="w", camera="garden", urls=[url], **more)
+"""
+    return subprocess.Popen([sys.executable, "-c", head + code], stdout=subprocess.PIPE, text=True)
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(courier, "_backoff", lambda failures: 0.02)
+    monkeypatch.setattr("llmcam.delivery.outbox._ROUND_SECONDS", 0.05)
+    monkeypatch.setattr(redaction, "_secrets", set())
+
+
+@pytest.fixture
+def box(home):
+    yield (box := outbox())
+    box.close()
+
+
+@pytest.fixture
+def receiver():
+    with HTTPReceiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def picture(tmp_path):
+    (path := tmp_path / "dog #1 100%.jpg").write_bytes(JPEG)
+    return path
+
+
+@pytest.fixture
+def warnings(caplog, monkeypatch):
+    log = logging.getLogger("llmcam")
+    monkeypatch.setattr(log, "handlers", [caplog.handler])
+    monkeypatch.setattr(log, "propagate", False)
+    return lambda: [record.getMessage() for record in caplog.records if record.name == "llmcam"]
+
+
+def test_a_webhook_gets_the_words_the_id_and_the_picture(box, receiver, picture):
+    post(box, sent := alert("a1", ODD, picture), receiver.url, receiver.url)
+    assert box.flush() == []
+    [got], [entry] = [request.json for request in receiver.requests], box.history()
+    assert got["id"] == "a1" and got["message"].startswith(ODD) and got["title"] == "llmcam: garden"
+    assert base64.b64decode(got["attachments"][0]["base64"]) == JPEG
+    assert entry.report == sent and json.loads(json.dumps(entry.json())).items() >= sent.json().items()
+    assert [(d.channel, d.attempts, d.error) for d in entry.deliveries] == [
+        (receiver.url.removesuffix("/hook"), 1, None)
+    ]
+    until(lambda: not box._couriers.threads())
+
+
+def test_text_is_escaped_for_a_channel_that_reads_html(box, receiver):
+    post(box, alert("a1", ODD), f"{receiver.url}?format=html")
+    assert box.flush() == [] and receiver.requests[0].json["message"].startswith("&lt;b&gt;Zo")
+
+
+def test_ntfy(box, receiver, picture):
+    url = f"ntfy://127.0.0.1:{receiver.port}/door?mode=private"
+    post(box, alert("a1", ODD, picture), url)
+    post(box, alert("a2", ODD), url)
+    assert box.flush() == []
+    first, second = receiver.requests
+    message = parse_qs(urlsplit(first.path).query)["message"][0]
+    assert first.body == JPEG and message.startswith(ODD) and message.endswith("id: a1")
+    assert second.json["topic"] == "door" and second.json["message"].endswith("id: a2")
+
+
+def test_mail(box, picture):
+    with smtp_receiver() as (url, mails):
+        box.post(alert("a1", ODD, picture), watch="w", camera="door\r\nBcc: x@example.com", urls=[url])
+        assert box.flush() == []
+    [mail] = mails
+    html = mail.get_body(("html",))
+    assert "id: a1" in mail.get_body(("plain",)).get_content() and mail["Bcc"] is None
+    assert html is None or "<b>" not in html.get_content()
+    assert [part.get_content() for part in mail.iter_attachments()] == [JPEG]
+
+
+@pytest.mark.full
+def test_mqtt(box, picture, tmp_path):
+    with mqtt_receiver(tmp_path) as (url, texts):
+        post(box, alert("a1", ODD, picture), url)
+        assert box.flush() == []
+        [text] = until(lambda: texts)
+    assert ODD in text and text.endswith("id: a1")
+
+
+def test_the_words_go_without_a_missing_or_refused_picture(box, receiver, picture):
+    receiver.answer = lambda request: 413 if request.json["attachments"] else 200
+    post(box, alert("gone", snapshot=picture.with_name("gone.jpg")), receiver.url)
+    post(box, alert("refused", snapshot=picture), receiver.url)
+    post(box, alert("long", "\udcff" + "x" * 100_000), receiver.url)
+    assert box.flush() == [] and receiver.ids == ["gone", "refused", "long"]
+    assert len(receiver.requests[2].json["message"]) < 32768
+
+
+def test_notices_go_to_urls_but_not_to_callbacks(box, receiver):
+    heard, reports = [], [Status(1, "blind", "I cannot see."), alert("a1"), Stopped(9, "the file ended", 1)]
+    box.attach("w", heard.append)
+    for report in reports:
+        post(box, report, receiver.url)
+    post(box, alert("other"), watch="v")
+    assert box.flush() == [] and heard == [reports[1]]
+    assert [(entry.id, entry.report) for entry in box.history(watch="w")] == list(
+        zip(receiver.ids, reports, strict=True)
+    )
+    assert [entry.json()["type"] for entry in box.history(2)] == ["stopped", "notification"]
+
+
+def test_an_outage_is_told_once_and_order_is_kept(box, receiver, warnings):
+    receiver.down()
+    for id in "abc":
+        post(box, alert(id), receiver.url)
+    until(lambda: box.history()[0].deliveries[0].attempts >= 3)
+    lines = box.flush(0.05)
+    assert len(lines) == 3 and "Connection error" in lines[0] and box.flush(watch="another") == []
+    receiver.up()
+    assert box.flush() == [] and receiver.ids == list("abc")
+    assert [line.split()[0] for line in warnings()] == ["Cannot", "Delivery"]
+
+
+def test_flush_does_not_wait_for_the_backoff(box, receiver, monkeypatch):
+    monkeypatch.setattr(courier, "_backoff", lambda failures: 3600)
+    receiver.down()
+    post(box, alert("a"), receiver.url)
+    until(lambda: box.history()[0].deliveries[0].attempts)
+    receiver.up()
+    assert box.flush() == [] and receiver.ids == ["a"]
+
+
+def test_a_stalled_channel_holds_up_nothing(box, receiver):
+    go = threading.Event()
+    box.attach("w", lambda alert: go.wait(60))
+    with HTTPReceiver(answer=lambda request: go.wait(60) and 200) as slow:
+        for id in "abc":
+            post(box, alert(id), f"{slow.url}?rto=60", receiver.url)
+        until(lambda: receiver.ids == list("abc"))
+        assert slow.ids == []
+        go.set()
+        assert box.flush() == [] and slow.ids == list("abc")
+
+
+def test_the_count_and_the_alert_are_committed_together(box, receiver):
+    counted = []
+    with pytest.raises(ZeroDivisionError):
+        post(box, alert("undone"), receiver.url, also=lambda db: 1 / 0)
+    for _ in range(2):
+        post(box, alert("a"), receiver.url, also=lambda db: counted.append(db.in_transaction))
+    assert box.flush() == [] and receiver.ids == ["a"] and counted == [True] and len(box.history()) == 1
+
+
+def test_a_callback_that_chokes_on_one_alert_gets_the_others(box, warnings):
+    heard = []
+    box.attach("w", lambda alert: sys.exit("no") if alert.id == "bad" else heard.append(alert.id))
+    for id in ("a", "bad", "b", "c"):
+        post(box, alert(id))
+    [line] = box.flush(600)
+    assert heard == list("abc") and "callback (SystemExit: no)" in line and len(warnings()) == 1
+
+
+def test_a_callback_gets_what_it_missed_after_a_restart(box):
+    box.attach("w", lambda alert: 1 / 0)
+    post(box, sent := alert("a"))
+    box.close()
+    again, heard = outbox(), []
+    assert len(again.flush(600)) == 1
+
+    async def hear(alert):
+        heard.append(alert)
+        again.flush(600)  # As `stop` does, which a callback may call
+
+    again.attach("w", hear)
+    until(lambda: again.history()[0].deliveries[0].delivered)
+    again.detach("w")
+    post(again, alert("b"))
+    assert again.flush() == [] and heard == [sent]
+
+
+def test_with_a_corrupt_store_alerts_still_go_out(box, receiver):
+    box.store.path.write_bytes(damaged := b"no database" * 500)
+    box.attach("w", (heard := []).append)
+    receiver.down()
+    for id in "ab":
+        with pytest.raises(StoreError, match="is damaged"):
+            post(box, alert(id), receiver.url)
+    assert any("could not be stored" in line for line in box.flush(0))
+    receiver.up()
+    [line] = box.flush()
+    assert "is damaged" in line and receiver.ids == [each.id for each in heard] == list("ab")
+    assert box.store.path.read_bytes() == damaged
+
+
+def test_a_damaged_row_is_one_line(box):
+    post(box, alert("a"))
+    box.store.rows("UPDATE messages SET report = '{'")
+    with pytest.raises(StoreError, match="damaged message"):
+        box.history()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs RLIMIT_FSIZE")
+def test_with_a_full_disk_each_alert_goes_out_once(box, receiver):
+    receiver.down()
+    post(box, alert("stored"), receiver.url)
+    box.close()
+    receiver.up()
+    said, _ = python(f"""
+import resource, time
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+try:
+    post("unstored", {receiver.url!r})
+except Exception as error:
+    print(error)
+print(outbox().flush())
+resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+outbox().flush()
+""").communicate(timeout=90)
+    assert "disk is full" in said and said.endswith("[]\n") and receiver.ids == ["stored", "unstored"]
+    assert [bool(entry.deliveries[0].delivered) for entry in box.history()] == [True]
+
+
+def test_the_queue_in_memory_is_bounded(warnings):
+    backlog = Backlog(Store(), limit=3)
+    for id in "abcdef":
+        backlog.hold(Entry(id, datetime.now(UTC), "w", "garden", alert(id), (Delivery.to_callback("w"),)))
+    assert [job.entry.id for job in backlog.jobs()] == list("def") and len(warnings()) == 1
+
+
+def test_a_flush_at_exit_delivers(receiver):
+    receiver.answer = lambda request, answers=[200, 503]: answers.pop()
+    code = f"import atexit; atexit.register(outbox().flush, 10); post('a', {receiver.url!r})"
+    python(code).communicate(timeout=60)
+    assert receiver.ids == ["a"]
+
+
+@pytest.mark.full
+def test_processes_that_share_a_home_never_send_twice(box, receiver):
+    box.start()
+    code = "for n in range(10): post(f'{name}{{n}}', {url!r})\nprint(outbox().flush(60))"
+    children = [python(code.format(name=name, url=receiver.url)) for name in "ab"]
+    assert [child.communicate(timeout=90)[0] for child in children] == ["[]\n"] * 2
+    assert receiver.ids == [entry.id for entry in box.history()] and len(receiver.ids) == 20
+
+
+def test_what_a_killed_process_was_sending_is_taken_over(box, receiver):
+    seen, killed = [], threading.Event()
+    receiver.answer = lambda request: seen.append(1) or (200 if len(seen) > 1 else killed.wait(60) and 500)
+    with python(f"post('a', {receiver.url + '?rto=60'!r}); outbox().flush(60)") as child:
+        until(lambda: seen)
+        box.start()
+        child.kill()
+    killed.set()
+    until(lambda: receiver.ids == ["a"])
+
+
+@pytest.mark.full
+def test_kills_at_random_moments_lose_nothing(box, receiver):
+    receiver.down()
+    box.store.rows("INSERT INTO watches VALUES ('w', '', '', '', '', '', 0, NULL)")
+    moments = random.Random(0)
+    code = f"""
+import uuid
+while True:
+    post(uuid.uuid4().hex, {receiver.url!r}, also=lambda db: db.execute("UPDATE watches SET sent = sent + 1"))
+    print(flush=True)
+"""
+    for _ in range(20):
+        with python(code) as child:
+            child.stdout.readline()
+            time.sleep(moments.uniform(0, 0.03))
+            child.kill()
+    receiver.up()
+    assert box.flush(120) == []
+    assert len(set(receiver.ids)) == box.store.rows("SELECT sent FROM watches")[0][0] >= 20
+
+
+def test_snapshots_are_pruned_to_the_settings(home, receiver):
+    (folder := home / "snapshots").mkdir(parents=True)
+    (home / "llmcam.toml").write_text("[snapshots]\ndays = 2\n")
+    for name, days in {"waiting.jpg": 9, "old.jpg": 3, "new.jpg": 1, "notes.txt": 9}.items():
+        (folder / name).write_bytes(JPEG)
+        os.utime(folder / name, (time.time() - days * 86400,) * 2)
+    receiver.down()
+    post(box := Outbox(Store()), alert("a", snapshot=folder / "waiting.jpg"), receiver.url)
+    until(lambda: not (folder / "old.jpg").exists())
+    box.close()
+    assert {path.name for path in folder.iterdir()} == {"waiting.jpg", "new.jpg", "notes.txt"}
+
+
+@pytest.mark.parametrize(
+    ("url", "secret", "name"),
+    [
+        ("tgram://123456789:AAnotARealToken_x/5551234", "AAnotARealToken_x", "tgram://***"),
+        ("slack://T0NOTREAL/B0NOTREAL/notARealSlackToken123456/#home", "notARealSlackToken123456", "slack://***"),
+        ("ntfy://our-door-7f3a", "our-door-7f3a", "ntfy://***"),
+        ("ntfys://ntfy.example.com/our-door-7f3a", "our-door-7f3a", "ntfys://example.com"),
+        ("jsons://k3yInTheHost.hooks.example.com/", "k3yInTheHost", "jsons://example.com"),
+        ("json://me:p%40ssword@[::1]:81/x", "p@ssword", "json://[::1]:81"),
+        ("json://localhost/x?+X-Api=s3cr3t-value", "s3cr3t-value", "json://localhost"),
+        ("mailtos://me:hunter@example.com", "hunter", "mailtos://example.com"),
+    ],
+)
+def test_a_url_is_checked_and_its_secrets_are_hidden(url, secret, name):
+    check_url(url)
+    assert channel_name(url) == name == redact(name) and secret not in redact(f"{url} was refused: {secret}")
+
+
+@pytest.mark.parametrize("url", ["", "s3cr3t-value", "pigeon://s3cr3t-value", "tgram://s3cr3t-value", "json://[", "\0"])
+def test_a_bad_url_is_refused_without_being_shown(url):
+    with pytest.raises(LLMCamError, match="Write it like") as caught:
+        check_url(url)
+    assert "s3cr3t" not in str(caught.value)
+
+
+def test_a_topic_that_is_a_word_stays_in_sentences():
+    check_url("ntfy://backyard")
+    assert redact("A dog is in the backyard: ntfy://backyard") == "A dog is in the backyard: ***"
+
+
+@pytest.mark.parametrize("scheme", ["json", "ntfy"])
+def test_a_failing_channel_shows_no_secret(box, receiver, warnings, scheme):
+    receiver.answer = lambda request: 401
+    post(box, alert("a"), f"{scheme}://me:hunter2@127.0.0.1:{receiver.port}/attic?mode=private")
+    until(lambda: box.history()[0].deliveries[0].error)
+    shown = str([box.flush(0), box.history(), box.history()[0].json(), warnings()])
+    assert "401" in shown and "hunter2" not in shown and "attic" not in shown
+    receiver.answer = lambda request: 200
+    assert box.flush() == [] and b"hunter2" not in box.store.path.read_bytes()
