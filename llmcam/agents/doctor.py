@@ -102,7 +102,7 @@ def _undelivered() -> str:
     why = next((f" ({d.error.replace('. ', '; ').rstrip('.')})" for d in reversed(waiting) if d.error), "")
     raise LLMCamError(f"Not yet delivered: {listed(tally)}{why}.")
 
-# %% ../../nbs/agents/20_doctor.ipynb #c069ad67
+# %% ../../nbs/agents/20_doctor.ipynb #5ff43adb
 def _detector() -> str:
     detector = load_detector()
     detector(demo_image(0))
@@ -119,7 +119,7 @@ def _camera(address: str | int, detect: bool, seconds: float = 15) -> str:
     size = f"It gives a picture of {image.shape[1]}x{image.shape[0]}"
     if cv2.cvtColor(image, cv2.COLOR_BGR2GRAY).std() < 2:
         return f"{size}, which is blank: it may be covered, dark or still starting."
-    if not detect or address == "demo":  # The demo is a drawing, which comes with its own detections
+    if not detect:
         return f"{size}."
     seen = Counter(found.label for found in load_detector()(image) if found.confidence >= 0.4)
     return f"{size}, with {listed([counted(n, label) for label, n in seen.most_common(6)]) or 'no known object'} in it."
@@ -165,7 +165,7 @@ def _vision() -> str:
         return f"{vision.name} takes pictures."
     return _embedded(vision.name, "transformers")
 
-# %% ../../nbs/agents/20_doctor.ipynb #86163f0e
+# %% ../../nbs/agents/20_doctor.ipynb #5808dfa8
 def _channel(url: str, send: bool) -> str:
     channels.check_url(url)
     if not send:
@@ -180,7 +180,7 @@ def _channels(settings: Config, send: bool) -> Iterator[Finding]:
     default = _check(
         "channel",
         "default",
-        lambda: f"Alerts go to {counted(len(channel_urls()), 'URL')} by default.",
+        lambda: f"Besides the terminal, alerts go to {counted(len(channel_urls()), 'channel')}.",
         "Check LLMCAM_NOTIFY.",
     )
     yield default

@@ -217,7 +217,7 @@ def _counted(reply: Reply, messages: Sequence[Message], tools: Sequence[Schema])
     read = json.dumps([[(text_of(message), message.get("tool_calls")) for message in messages], tools])
     return replace(reply, prompt_tokens=len(read) // 4, completion_tokens=len(json.dumps(reply.message())) // 4)
 
-# %% ../../nbs/llm/02_hosted.ipynb #a2e663fb
+# %% ../../nbs/llm/02_hosted.ipynb #c25ad61d
 class HostedModel(Model):
     "A model at OpenAI, or on a compatible server."
 
@@ -227,10 +227,11 @@ class HostedModel(Model):
         *,
         base_url: str | None = None,  # By default OPENAI_BASE_URL or the settings file's, or else OpenAI
         api_key: str | None = None,  # By default OPENAI_API_KEY or the settings file's
-        timeout: float = 60,  # Seconds for one reply, retries included
+        timeout: float | None = None,  # Seconds for one reply, retries included: 60, or 300 for an http:// server
     ):
         self._url, self._key = _endpoint(base_url, api_key)
-        self._name, self.timeout = name or (DEFAULT_MODEL if self._url == _OPENAI else ""), timeout
+        self._name = name or (DEFAULT_MODEL if self._url == _OPENAI else "")
+        self.timeout = timeout or (300 if self._url.startswith("http://") else 60)
         self._line: _Line | None = None
 
     @property
