@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from llmcam.agents.grounding import Grounding
-from llmcam.agents.starting import rehearse
+from llmcam.agents.rehearsal import rehearse
 from llmcam.vision.weights import load_detector
 
 PLAN_KEYS = "max_notifications", "duration", "stop_at", "start", "end", "days", "min_gap"

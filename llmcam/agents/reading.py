@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CameraReader']
 
-# %% ../../nbs/agents/07_reading.ipynb #2fd44f1e
+# %% ../../nbs/agents/07_reading.ipynb #9ab06e10
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +14,9 @@ from .examples import solved
 from .grounding import Grounding, parts_in
 from ..core.quantities import Quantities, quantities
 from ..core.reader import Ask, Reader, any_of, compared, comparing
+from ..core.roles import STOPPING
 
-# %% ../../nbs/agents/07_reading.ipynb #943f324c
+# %% ../../nbs/agents/07_reading.ipynb #1e2e97f4
 _FOREIGN = (
     "wenn ein eine der das und ist mir sobald kein cuando una el la si hay quand un une le moi est il di quando se "
     "als een het wanneer er geen"
@@ -27,20 +28,33 @@ _FILLER = (
 )
 _LOOKS = (
     r"\b(red|green|blue|yellow|black|white|grey|gray|brown|pink|purple|silver|ginger|wearing|wears|carrying|carries"
-    r"|holding|holds|dressed|(?:person|people|someone|somebody|anyone|anybody|man|woman|guy)s? with(?:out)?)\b"
+    r"|holding|pushing|dressed|(?:person|people|someone|somebody|anyone|anybody|man|woman|guy)s? with(?:out)?)\b"
+)
+
+
+_THINGLESS = (
+    r"\b(motion|movement|moves)\b|\b(photos?|pics?|pictures?|snap\w*|stills|frames?)\b.*\b(every|each|intervals?)\b"
 )
 
 
 def _foreign(text: str) -> bool:
     words = re.findall(r"\w+", text)
-    return sum(word in _FOREIGN.split() for word in words) > sum(word in _FILLER.split() for word in words) / 2
+    english = sum(word in _FILLER.split() for word in words)
+    strange = sum(word in _FOREIGN.split() or not word.isascii() for word in words)
+    return strange > english / 2
 
 
 def _subjects(text: str, grounding: Grounding) -> str:
     known = grounding.vocabulary.mentioned(text, typos=True)
     if _foreign(text):
         return f"({any_of(known)}|[a-z]{{3,14}})"
-    content = [w for w in re.findall(r"[^\W\d]{3,}", text) if w not in _FILLER.split() and not re.fullmatch(_LOOKS, w)]
+    if re.search(_THINGLESS, text):
+        return any_of(known)
+    content = [
+        w
+        for w in re.findall(r"[^\W\d]{3,}", text)
+        if w not in _FILLER.split() and not re.fullmatch(rf"{_LOOKS}|\w{{3,}}(ed|ing)", w)
+    ]
     unknown = [
         w for w in content if not any(w in name.split() for name in known) and not grounding.vocabulary.resolve(w)
     ]
@@ -88,17 +102,27 @@ def _where(text: str, trigger: dict[str, Any], grounding: Grounding) -> dict[str
     )
     return where | ({"zone": zones[0]} if zones else {})
 
-# %% ../../nbs/agents/07_reading.ipynb #d16d5e33
-_UNTIL = r"\b(?:until|till?|(?:stop|quit|end|finish)(?: watching| it)? (?:when|once|if|as soon as)) (?!\d)([^,.;]+)"
+# %% ../../nbs/agents/07_reading.ipynb #988a30d6
+_WHEN = "(?:when|once|if|as soon as|the moment|after)"
+_UNTIL = (
+    rf"\b(?:until|till?|bis|hasta que|(?:you can )?{STOPPING}(?: watching| it)? {_WHEN}) (?!\d)([^,.;]+)"
+    rf"|(?:^|(?<=[.;] )|(?<=, )){_WHEN} ([^,.;\d]+?),? (?:you can |then )?{STOPPING}(?=$|[.;,])"
+)
+_LACK = (
+    r"n't|\b(no|not|nobody|none|nothing|never|zero|0|without|empty|gone|out of|missing|absen\w+|away"
+    r"|un\w+(ed|en)|desert\w+|vacant|free|clear|since|lack\w*|\w+less"
+    r"|disappear\w*|vanish\w*|left|leaves|hasnt|havent|isnt|doesnt|quiet|dead)\b"
+)
 
 
 def _split(text: str, grounding: Grounding) -> tuple[str, str | None]:
     "`text` without its clause about what ends the watch, and that clause."
     clause = re.search(_UNTIL, text)
     rest = text.replace(clause[0], "").strip(" ,.;") if clause else ""
-    return (rest, clause[1]) if clause and rest and grounding.vocabulary.mentioned(clause[1]) else (text, None)
+    event = (clause[1] or clause[2]) if clause else ""
+    return (rest, event) if rest and grounding.vocabulary.mentioned(event) else (text, None)
 
-# %% ../../nbs/agents/07_reading.ipynb #0ff06e93
+# %% ../../nbs/agents/07_reading.ipynb #0b21e81e
 _CANNOT = {
     "makes a sound": "llmcam has pictures but no sound. Ask for something that can be seen.",
     "smells": "A camera cannot smell or feel. Ask for something that can be seen.",
@@ -140,7 +164,8 @@ class CameraReader(Reader):
         )
         numbers = [n for n in (*found.numbers, *implied) if using in (None, n)]
         plain = "" if using else "|appears|disappears"
-        verb = f"(stays for {time}|is missing for {time}|count is {comparing(found, numbers)}{plain})"
+        plain += f"|is missing for {time}" if re.search(_LACK, found.text) or _foreign(found.text) else ""
+        verb = f"(stays for {time}|count is {comparing(found, numbers)}{plain})"
         known = self._grounding.vocabulary.mentioned(found.text)
         described = known and re.search(_LOOKS, found.text)
         seen = f"{things} {verb}(, {question}){'' if described else '?'}(, and {things} {verb})?"

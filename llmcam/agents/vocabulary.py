@@ -52,7 +52,7 @@ package parcel
 """
 _ROWS = [[word.replace("_", " ") for word in row.split()] for row in _SAME.replace("\n+", "").strip().splitlines()]
 
-# %% ../../nbs/agents/00_vocabulary.ipynb #374d2c89
+# %% ../../nbs/agents/00_vocabulary.ipynb #f8f4568b
 _GROUPS = {
     "vehicle": ["car", "truck", "bus", "motorcycle", "van"],
     "van": ["car", "truck"],
@@ -89,6 +89,10 @@ class Vocabulary:
     def resolve(self, word: str) -> tuple[str, ...]:
         "The labels that `word` stands for. None, if the detector does not know such a thing."
         return self._labels.get(self._words.get(_plain(word), ""), ())
+
+    def replace(self, text: str, thing: str, other: str) -> str:
+        "`text` with `other` in place of each word for `thing`."
+        return self._pattern.sub(lambda word: other if self.resolve(word[0]) == self.resolve(thing) else word[0], text)
 
     def mentioned(self, text: str, typos: bool = False) -> list[str]:
         "The known things in `text`, each by its label or group. With `typos`, also those that a word comes close to."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['running', 'Watch']
 
-# %% ../../nbs/agents/11_watch.ipynb #94bcb3db
+# %% ../../nbs/agents/11_watch.ipynb #7b3abe01
 import itertools
 import logging
 import threading
@@ -14,19 +14,20 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from .lookout import Lookout, Sight
 from .records import Record
+from .rehearsal import checked, rehearse
 from ..base.config import config
-from ..base.errors import LLMCamError
+from ..base.errors import LLMCamError, one_line
 from ..base.store import StoreError
 from ..core.fc import form_msgs
 from ..core.fn_to_schema import Tool, function_schema
 from ..core.meter import Budget
-from ..core.reports import Listener, Notification, Planned, Report, Status, Stopped
+from ..core.reports import Declined, Listener, Notification, Planned, Report, Status, Stopped
 from ..core.stream import StreamThread, current_stream
 from ..core.waiting import Event
 from ..delivery.outbox import outbox
@@ -134,13 +135,13 @@ class _Books:
             with suppress(StoreError):
                 self.outbox.post(notice, watch=self._record.id, camera=spec.camera, urls=spec.urls)
 
-# %% ../../nbs/agents/11_watch.ipynb #a61f9e66
-running: dict[str, "Watch"] = {}
+# %% ../../nbs/agents/11_watch.ipynb #4e2aac18
+running: dict[str, Any] = {}
 _FLUSH = 30
 
 
-class Watch:
-    "A running watch. `watch` makes one."
+class _Life:
+    "A watch from its start to its end."
 
     def __init__(
         self,
@@ -154,42 +155,14 @@ class Watch:
         self.id, self.camera, self.model = record.id, camera, model
         self.plan: Planned | None = None  # How the request was read
         self.stopped: Stopped | None = None  # Why it ended
-        self._record, self._callback, self._listener = record, callback, listener
+        self.declined: Declined | None = None  # Why it never began
+        self._record, self._callback, self._tools, self._listeners = record, callback, tools, [listener]
         self._alerts: deque[Notification] = deque(maxlen=1000)
-        self._cleanup, self._ended = ExitStack(), threading.Event()
+        self._cleanup, self._read, self._ended = ExitStack(), threading.Event(), threading.Event()
         self._counted_from = camera.frames, camera.detector_runs
         self._by_user = self._suspended = False
         self._agent = _SubAgent(record.spec.request, camera, model, tools, self._report)
-        self._stream, self._books = self._agent.stream, _Books(record, self._agent, listener)
-
-    @property
-    def request(self) -> str:
-        return self._record.spec.request
-
-    @property
-    def notifications(self) -> list[Notification]:
-        "The alerts since it was started or resumed, oldest first; the last thousand of them."
-        return list(self._alerts)
-
-    def wait(self, timeout: float | None = None) -> Stopped | None:
-        "Wait for the watch to end, and return why it did; None if it still runs. Raises if it failed."
-        self._stream.join(timeout)
-        if self.stopped and self.stopped.failed:
-            raise LLMCamError(f"The watch failed: {self.stopped.reason}") from self._stream.error
-        return self.stopped
-
-    def stop(self, *, resumable: bool = False) -> None:
-        "End the watch. If `resumable`, it stays in the store for `resume`."
-        self._by_user, self._suspended = True, resumable
-        self._stream.stop("it was interrupted, and can be resumed" if resumable else "it was stopped")
-        if current_stream.get() is not self._stream:
-            self._ended.wait(_FLUSH)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.stop()
+        self._stream, self._books = self._agent.stream, _Books(record, self._agent, self._tell)
 
     def _start(self, cleanup: ExitStack) -> Self:
         "Start, and take over what `cleanup` holds."
@@ -212,7 +185,17 @@ class Watch:
         self._books.keep(report if isinstance(report, Notification | Status) else None)
         if isinstance(report, Planned):
             self.plan = report
-        return self._listener(report)
+            self._read.set()
+        elif isinstance(report, Declined):
+            self.declined = report
+        return self._tell(report)
+
+    def _tell(self, report: Report) -> None:
+        for listener in list(self._listeners):
+            try:
+                listener(report)
+            except Exception as error:
+                _log.error("A watch's listener failed: %s", one_line(error))
 
     def _finish(self, report: Stopped) -> None:
         camera, (frames, runs) = self.camera, self._counted_from
@@ -224,12 +207,108 @@ class Watch:
         try:
             self._record.ended = None if self._suspended else report.reason
             self._books.keep(report if failed or not foreseen else None)
-            self._listener(report)
         finally:
             self._cleanup.close()
+            self._tell(report)
             self.stopped = report
+            self._read.set()
             self._ended.set()
             for line in self._books.outbox.flush(_FLUSH, self.id):
                 _log.warning("Not delivered yet: %s", line)
             self._books.outbox.detach(self.id)
             del running[self.id]
+
+# %% ../../nbs/agents/11_watch.ipynb #02cd91c9
+class _Handle(_Life):
+    @property
+    def request(self) -> str:
+        return self._record.spec.request
+
+    @property
+    def notifications(self) -> list[Notification]:
+        "The alerts since it was started or resumed, oldest first; the last thousand of them."
+        return list(self._alerts)
+
+    @property
+    def state(self) -> str:
+        "One of reading, watching, paused, blind and ended."
+        if self._stream.stopped or not self.plan:
+            return "ended" if self._stream.stopped else "reading"
+        scene = self.camera.latest
+        return "paused" if self._agent.lookout.paused else "blind" if scene and scene.blind else "watching"
+
+    @property
+    def sent(self) -> int:
+        "How many alerts it has sent in all."
+        return self._record.sent
+
+    @property
+    def cost(self) -> tuple[int, int]:
+        "Its model calls and prompt tokens so far."
+        return self._stream.meter.calls, self._stream.meter.prompt_tokens
+
+    def subscribe(self, listener: Listener) -> None:
+        "Call `listener` with every report from now on."
+        self._listeners.append(listener)
+
+    def wait_for_plan(self, timeout: float | None = None) -> bool:
+        "Wait until the request has been read, or the watch has ended without a plan."
+        return self._read.wait(timeout)
+
+    def wait(self, timeout: float | None = None) -> Stopped | None:
+        "Wait for the watch to end, and return why it did; None if it still runs. Raises if it failed."
+        self._stream.join(timeout)
+        if self.stopped and self.stopped.failed:
+            raise LLMCamError(f"The watch failed: {self.stopped.reason}") from self._stream.error
+        return self.stopped
+
+    def stop(self, *, resumable: bool = False) -> None:
+        "End the watch. If `resumable`, it stays in the store for `resume`."
+        self._by_user, self._suspended = True, resumable
+        self._stream.stop("it was interrupted, and can be resumed" if resumable else "it was stopped")
+        if current_stream.get() is not self._stream:
+            self._ended.wait(_FLUSH)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+# %% ../../nbs/agents/11_watch.ipynb #61b3c303
+class Watch(_Handle):
+    "A running watch. `watch` makes one."
+
+    def pause(self) -> None:
+        "Send nothing until `resume`. What happens meanwhile is not reported later."
+        self._set_paused(True)
+
+    def resume(self) -> None:
+        "Go on after `pause`."
+        self._set_paused(False)
+
+    def change(self, request: str) -> Planned:
+        "Watch for `request` instead, keeping the count of alerts. If it is declined, nothing changes."
+        lookout, request = self._running(), checked(request)
+        reading = rehearse(request, lookout.grounding, self.model, self._tools)
+        if isinstance(reading, Declined):
+            raise LLMCamError(f"The watch is unchanged. {reading}")
+        self._running().arm(reading.plan)
+        self._record.spec.request = self._stream.briefing.request = request
+        self._report(reading)
+        if self._stream.decisions.fulfilled():
+            self._stream.stop("it has sent as many notifications as are now asked for")
+        return reading
+
+    def _running(self) -> Lookout:
+        if self.state in ("reading", "ended"):
+            raise LLMCamError(
+                "That watch has ended. Start a new one."
+                if self.state == "ended"
+                else "That watch is still starting. Try again."
+            )
+        return self._agent.lookout
+
+    def _set_paused(self, paused: bool) -> None:
+        self._running().paused = paused
+        self._books.keep()

@@ -37,9 +37,10 @@ _Weights = Annotated[str | None, typer.Option(metavar="W", help="Any Ultralytics
 _Realtime = Annotated[bool, typer.Option("--realtime", help="Play a file at its own speed.")]
 _Json = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 
-# %% ../../nbs/app/09_cli.ipynb #512e9252
+# %% ../../nbs/app/09_cli.ipynb #14e32384
 def _run(terminal: Terminal, request: str, source: str, notify: list[str] | None, **options: Any) -> int:
-    from llmcam.agents.starting import channels, checked, resume, watch
+    from llmcam.agents.rehearsal import checked
+    from llmcam.agents.starting import channels, resume, watch
     from llmcam.app.following import follow
     from llmcam.llm.choose import choose_model
     from llmcam.vision.sharing import borrow
@@ -65,7 +66,7 @@ def _run(terminal: Terminal, request: str, source: str, notify: list[str] | None
 
 def _dry_run(terminal: Terminal, request: str, source: str, model: str | None, weights: str | None) -> int:
     from llmcam.agents.grounding import Grounding
-    from llmcam.agents.starting import checked, rehearse
+    from llmcam.agents.rehearsal import checked, rehearse
     from llmcam.base.config import config
     from llmcam.vision.weights import load_detector
     from llmcam.vision.zones import Zone

@@ -20,13 +20,14 @@ from typing import Any
 from .errors import LLMCamError
 from .settings import home
 
-# %% ../../nbs/base/05_store.ipynb #7123bddd
+# %% ../../nbs/base/05_store.ipynb #134f466d
 _MIGRATIONS = {
     "watches and their messages": (
         """CREATE TABLE watches(id TEXT PRIMARY KEY, created TEXT NOT NULL, request TEXT NOT NULL, camera TEXT NOT NULL,
             spec TEXT NOT NULL, progress TEXT NOT NULL, sent INTEGER NOT NULL DEFAULT 0, ended TEXT)""",
         """CREATE TABLE messages(seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, type TEXT NOT NULL,
             posted TEXT NOT NULL, watch TEXT NOT NULL, camera TEXT NOT NULL, report TEXT NOT NULL)""",
+        "CREATE TABLE zones(camera TEXT NOT NULL, name TEXT NOT NULL, points TEXT NOT NULL, PRIMARY KEY(camera, name))",
         "CREATE INDEX messages_by_watch ON messages(watch, seq)",
         """CREATE TABLE deliveries(message INTEGER NOT NULL REFERENCES messages(seq) ON DELETE CASCADE,
             channel TEXT NOT NULL, name TEXT NOT NULL, url TEXT, attempts INTEGER NOT NULL DEFAULT 0, error TEXT,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from .plan import DAYS
 
-# %% ../../nbs/core/08_quantities.ipynb #eba32eba
+# %% ../../nbs/core/08_quantities.ipynb #c0f56097
 _COUNTING = [
     "one two three four five six seven eight nine ten eleven twelve "
     "thirteen fourteen fifteen sixteen seventeen eighteen nineteen",
@@ -31,6 +31,7 @@ _TENS = [
 ]
 _NUMBERS = {word: n for row in _COUNTING for n, word in enumerate(row.split(), 1) if word != "-"}
 _NUMBERS |= {word: 10 * n for row in _TENS for n, word in enumerate(row.split(), 2)} | {"zero": 0}
+_ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
 _PHRASES = {
     r"\bno[ -]one\b": "nobody",
     r"\b(some|any|every) one\b": r"\1one",
@@ -40,23 +41,27 @@ _PHRASES = {
     r"\ba (couple|pair)( of)?\b(?= (min|sec|hour|day|time))": "2",
     r"\b(twice|zweimal)\b": "2 times",
     r"\b(thrice|dreimal)\b": "3 times",
+    r"\bcall it a (day|night)\b": "stop",
 }
 
 
 def _digits(text: str) -> str:
     for phrase, plain in _PHRASES.items():
         text = re.sub(phrase, plain, text)
+    text = re.sub(
+        rf"\bafter the ({'|'.join(_ORDINALS)})( one)?\b", lambda m: f"after {_ORDINALS.index(m[1]) + 1}", text
+    )
     tens, ones = _TENS[0].replace(" ", "|"), "|".join(_COUNTING[0].split()[:9])
     text = re.sub(rf"\b({tens})[ -]({ones})\b", lambda m: str(_NUMBERS[m[1]] + _NUMBERS[m[2]]), text)
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
     text = re.sub(r"(?<=\d),(?=\d\d?\b)", ".", text)
     return re.sub(r"\w+", lambda m: str(_NUMBERS.get(m[0], m[0])), text)
 
-# %% ../../nbs/core/08_quantities.ipynb #84d12b8c
+# %% ../../nbs/core/08_quantities.ipynb #d33421f3
 _HALF = r"[ap]\.?m\b\.?|o'?clock|uhr\b|uur\b|in the (?:morning|afternoon|evening)|at night|tonight"
 _TIME = rf"(\d\d?)(?:[:.h]([0-5]\d))? ?({_HALF})?"
 _LEAD = r"\b(?:between|from|zwischen|von|entre(?: las)?|tra le|tussen) "
-_RANGE = rf"({_LEAD})?(?<![\d.:]){_TIME} ?(?:-|–|to|and|till?|until|und|bis|y(?: las)?|et|e le|en) ?{_TIME}(?![\d:])"
+_RANGE = rf"({_LEAD})?(?<![\d.:]){_TIME} ?(?:-|–|to|and|till?|until|und|bis|y(?: las)?|et|e le|en) ?{_TIME}(?!:?\d)"
 
 
 def _half(word: str | None) -> str:
@@ -85,7 +90,21 @@ def _range(found: re.Match[str]) -> str:
     return f"between {_clock(h1, m1, a)} and {_clock(h2, m2, b)}{' ' * found[0].endswith(' ')}"
 
 
+def _spoken(text: str) -> str:
+    "`text` with 'half past 6' as 6:30, and with the half of the day that it mentions added to a lone time."
+    for words, (hours, minutes) in {"quarter past": (0, 15), "half past": (0, 30), "quarter to": (-1, 45)}.items():
+        for found in re.finditer(rf"(?:a )?{words} (\d\d?)\b", text):
+            text = text.replace(found[0], f"{int(found[1]) + hours or 12}:{minutes}")
+    late = re.search(r"\b(evenings?|afternoons?|tonight)\b", text)
+    if (late or re.search(r"\bmornings?\b", text)) and not re.search(_RANGE, text):
+        lone = r"\b((?:at|after|before|from|until|till|by) \d\d?(?::\d\d)?)(?: o'?clock)?"
+        lone += r"(?![:.]?\d| ?(?:[ap]\.?m|in the|sec|min|hour|alert|time))"
+        text = re.sub(lone, rf"\1 {'pm' if late else 'am'}", text)
+    return text
+
+
 def _clocks(text: str) -> str:
+    text = _spoken(text)
     text = re.sub(r"\b(midnight|mitternacht|medianoche|minuit)\b", "00:00", text)
     text = re.sub(_RANGE, _range, re.sub(r"\b(noon|midday)\b", "12:00", text))
     text = re.sub(
@@ -96,7 +115,7 @@ def _clocks(text: str) -> str:
         text = re.sub(r"\b(at night|overnight|during the night)\b", "between 22:00 and 06:00", text)
     return text
 
-# %% ../../nbs/core/08_quantities.ipynb #aa4dfc62
+# %% ../../nbs/core/08_quantities.ipynb #64cf28dd
 _UNITS = {
     1: r"s|secs?|seconds?|sek|sekunden?|segundos?|secondes?|secondi|seconden",
     60: r"m|mins?|minutes?|minuten|minutos?|minut[io]|minuut",
@@ -111,9 +130,11 @@ _FRACTIONS = {
     r"\b(\d+) and a half\b": lambda m: f"{m[1]}.5",
     rf"\b(?:an? |eine |une )?(?:half|halbe|media|demi|mezza)[ -](?:an? )?({_UNIT})\b": lambda m: f"0.5 {m[1]}",
     r"\b(?:an? |(\d) )?quarters? (?:of an )?hour\b": lambda m: f"{15 * int(m[1] or 1)} min",
+    r"\bhalf[ -]hourly\b": lambda m: "every 30 min",
+    rf"\bevery other ({_LONG_UNIT})\b": lambda m: f"every 2 {m[1]}",
     r"\b(hourly|stündlich)\b": lambda m: "every 1 hour",
     r"\b(once|times?|alerts?|messages?) an? (?=hour|minute|day)": lambda m: f"{m[1]} per 1 ",
-    rf"\b(every|each|per|next|jede|cada) (?!day|second )({_LONG_UNIT})\b": lambda m: f"{m[1]} 1 {m[2]}",
+    rf"\b(every|each|per|next|coming|jede|cada) (?!day|second )({_LONG_UNIT})\b": lambda m: f"{m[1]} 1 {m[2]}",
     rf"\b(?:an?|eine|una?|une|een) (?:full |whole |good )?(?!second (?!or\b|and\b)\w)({_LONG_UNIT})\b": lambda m: (
         f"1 {m[1]}"
     ),

@@ -163,7 +163,7 @@ class _Agent:
                 except Exception as error:
                     self.waiter.notice("tool_down", f"Could not send '{event.text}': {redact(one_line(error))}")
 
-# %% ../../nbs/core/15_stream.ipynb #a5196278
+# %% ../../nbs/core/15_stream.ipynb #795a91d6
 def _as_stream_tool(tool: Any) -> Tool:
     tool = as_tool(tool)
     return tool.replace(role="notify") if tool.name == "send_notification" else tool
@@ -194,7 +194,11 @@ class StreamThread(threading.Thread):
         waiter.listener = self._report
         chosen = choose_model(model or (turn.model if turn else None))
         self._agent = _Agent(self.tools, messages, chosen, waiter, interval, budget)
-        self.decisions, self.meter = self._agent.decisions, self._agent.mind.meter
+        self.decisions, self.meter, self.briefing = (
+            self._agent.decisions,
+            self._agent.mind.meter,
+            self._agent.mind.briefing,
+        )
         self._finished: Future[None] = Future()
 
     def run(self) -> None:
