@@ -61,7 +61,7 @@ class _Refusal(ModelError):
         advice, self.transient = _diagnose(status, self.text)
         super().__init__(f"{advice} (HTTP {status}: {redact(words)[:150]})")
 
-# %% ../../nbs/llm/02_hosted.ipynb #c6554b63
+# %% ../../nbs/llm/02_hosted.ipynb #c60495e1
 class _Unreachable(ModelError):
     "No connection to the server."
 
@@ -97,13 +97,13 @@ def _exchange(request: Callable[..., Any], deadline: float) -> Any:
 
 
 def _persist(request: Callable[..., Any], deadline: float) -> Any:
-    "`_exchange`, tried twice more where the fault may pass and time allows."
+    "`_exchange`, tried twice more where the fault may pass within 20 s and time allows."
     for backoff in (0.5, 1.0):
         try:
             return _exchange(request, deadline)
         except (_Refusal, _Unreachable) as error:
             pause = error.pause if isinstance(error, _Refusal) and error.pause is not None else backoff
-            if (isinstance(error, _Refusal) and not error.transient) or time.monotonic() + pause >= deadline:
+            if (isinstance(error, _Refusal) and not error.transient) or pause >= min(deadline - time.monotonic(), 20):
                 raise
             time.sleep(pause)
     return _exchange(request, deadline)
