@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Assistant']
 
-# %% ../../nbs/agents/15_assistant.ipynb #5f09fd38
+# %% ../../nbs/agents/15_assistant.ipynb #9134007e
 import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from .clerk import Clerk
 from .desk import Cameras, Desk
+from .display import conversation_card
 from .rehearsal import checked
 from .starting import Notify
 from .watch import Watch
@@ -45,7 +46,7 @@ def _latest(messages: Sequence[Message], size: int) -> list[Message]:
         start = index if messages[index]["role"] == "user" else start
     return list(messages[start:])
 
-# %% ../../nbs/agents/15_assistant.ipynb #77329708
+# %% ../../nbs/agents/15_assistant.ipynb #22208989
 class Assistant:
     "Call it with a message, and it returns its reply."
 
@@ -96,6 +97,12 @@ class Assistant:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        running = sum(not each.stopped for each in self.watches)
+        return f"<Assistant for {', '.join(self.desk.cameras.names)} with {self.model.name}: {running} watching>"
+
+    _repr_html_ = conversation_card
 
     def _system(self) -> Message:
         facts = f"It is {datetime.now():%A %d %B %Y, %H:%M}.", f"Cameras: {', '.join(self.desk.cameras.names)}."

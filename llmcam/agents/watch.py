@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['running', 'Watch']
 
-# %% ../../nbs/agents/11_watch.ipynb #7b3abe01
+# %% ../../nbs/agents/11_watch.ipynb #9ef633dd
 import itertools
 import logging
 import threading
@@ -18,11 +18,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from .display import show_live, watch_card
 from .lookout import Lookout, Sight
 from .records import Record
 from .rehearsal import checked, rehearse
 from ..base.config import config
 from ..base.errors import LLMCamError, one_line
+from ..base.redaction import redact
 from ..base.store import StoreError
 from ..core.fc import form_msgs
 from ..core.fn_to_schema import Tool, function_schema
@@ -275,7 +277,7 @@ class _Handle(_Life):
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-# %% ../../nbs/agents/11_watch.ipynb #61b3c303
+# %% ../../nbs/agents/11_watch.ipynb #89868b67
 class Watch(_Handle):
     "A running watch. `watch` makes one."
 
@@ -299,6 +301,15 @@ class Watch(_Handle):
         if self._stream.decisions.fulfilled():
             self._stream.stop("it has sent as many notifications as are now asked for")
         return reading
+
+    def plot(self) -> Any:
+        "A matplotlib figure of its camera's counts over time, with its alerts marked."
+        return self.camera.plot([alert.time for alert in self.notifications])
+
+    def __repr__(self) -> str:
+        return redact(f"<Watch {self.request!r} on {self.camera.name}: {self.state}, {self.sent} sent>")
+
+    _repr_html_, _ipython_display_ = watch_card, show_live
 
     def _running(self) -> Lookout:
         if self.state in ("reading", "ended"):

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Listener', 'State', 'Report', 'Planned', 'Declined', 'Notification', 'Passed', 'Status', 'Stopped']
 
-# %% ../../nbs/core/06_reports.ipynb #048f123c
+# %% ../../nbs/core/06_reports.ipynb #9aaea4ef
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from ..base.cards import aside, card, picture
 from .plan import Plan
 
 # %% ../../nbs/core/06_reports.ipynb #4d78aa38
@@ -60,7 +61,7 @@ class Declined(Report):
     def __str__(self) -> str:
         return self.message
 
-# %% ../../nbs/core/06_reports.ipynb #24a97599
+# %% ../../nbs/core/06_reports.ipynb #dc1fe103
 @dataclass(frozen=True)
 class Notification(Report):
     "An alert."
@@ -76,6 +77,11 @@ class Notification(Report):
 
     def __str__(self) -> str:
         return self.message
+
+    def _repr_html_(self) -> str:
+        when = f"{self.time.astimezone():%d %b %H:%M:%S}{' · unchecked' * self.unchecked}"
+        why, image = self.why and f"Why: {self.why}", picture(self.snapshot, 280) if self.snapshot else ""
+        return card(self.message, aside(why), aside(when), image=image)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Listener', 'Camera']
 
-# %% ../../nbs/vision/17_camera.ipynb #203c047e
+# %% ../../nbs/vision/17_camera.ipynb #bfc8aa1a
 import atexit
 import logging
 import threading
@@ -30,10 +30,11 @@ from .opening import open_source
 from .pipeline import Pipeline
 from .scene import Scene
 from .sources import Source
+from .tally import Tally, plot
 from .weights import load_detector
 from .zones import Zone
 
-# %% ../../nbs/vision/17_camera.ipynb #fa61b0d4
+# %% ../../nbs/vision/17_camera.ipynb #fd64085e
 Listener = Callable[[Scene | None], None]
 _log = logging.getLogger("llmcam")
 
@@ -52,7 +53,7 @@ class _Feed:
         self.latest: Scene | None = None
         self.ended: str | None = None  # Why no more scenes will come
         self._listeners: list[Listener] = []
-        self._news = threading.Condition()
+        self._news, self._tally = threading.Condition(), Tally()
 
     def subscribe(self, listener: Listener) -> None:
         "Call `listener` with every scene from now on, and with None at the end."
@@ -68,6 +69,7 @@ class _Feed:
             self._listeners.remove(listener)
 
     def _publish(self, scene: Scene) -> None:
+        self._tally.add(scene)
         with self._news:
             self.latest, listeners = scene, list(self._listeners)
             self._news.notify_all()
@@ -164,7 +166,7 @@ def _lasting(weights: str | Path | Detector | None) -> str | None:
     path = Path(weights).expanduser()
     return str(path.resolve() if path.exists() else weights)
 
-# %% ../../nbs/vision/17_camera.ipynb #6c215d64
+# %% ../../nbs/vision/17_camera.ipynb #b269d807
 class Camera(_Player):
     "Any source of pictures, as a stream of scenes."
 
@@ -246,6 +248,10 @@ class Camera(_Player):
         return (
             vision.ask(picture, question, caller.spend) if isinstance(caller, Meter) else vision.ask(picture, question)
         )
+
+    def plot(self, alerts: Sequence[datetime] = ()) -> Any:
+        "A matplotlib figure of its counts over time, with the moments in `alerts` marked."
+        return plot(self._tally, self.name, alerts)
 
     def __enter__(self) -> Self:
         return self

@@ -5,11 +5,14 @@
 # %% auto #0
 __all__ = ['Box', 'area', 'shared', 'iou', 'Detection', 'Thing', 'Frame', 'Scene']
 
-# %% ../../nbs/vision/00_scene.ipynb #146c0388
+# %% ../../nbs/vision/00_scene.ipynb #389e5564
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
+
+from ..base.cards import aside, card, picture, text
+from ..base.words import counted, listed
 
 if TYPE_CHECKING:
     import numpy as np
@@ -56,12 +59,17 @@ class Thing:
     visible: bool = True  # False while it is missed but not yet gone
     also: frozenset[str] = frozenset()  # Other labels that it often gets
 
-# %% ../../nbs/vision/00_scene.ipynb #39d02f33
+# %% ../../nbs/vision/00_scene.ipynb #46e5e099
 @dataclass(frozen=True, eq=False)
 class Frame:
     "One picture from a camera."
 
     image: "np.ndarray" = field(repr=False)  # BGR. Every listener gets the same array: copy it before drawing.
+
+    def _repr_html_(self) -> str:
+        from llmcam.vision.drawing import jpeg
+
+        return picture(jpeg(self.image, 400))
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,17 @@ class Scene:
     def counts(self) -> dict[str, int]:
         "How many things of each label there are."
         return dict(Counter(thing.label for thing in self.things))
+
+    def _repr_html_(self) -> str:
+        from llmcam.vision.drawing import annotate
+
+        counts = listed([counted(n, label) for label, n in self.counts().items()]) or "Nothing in view"
+        things = [text(f"{thing.label} #{thing.id}, {thing.confidence:.0%}") for thing in self.things[:10]]
+        image = Frame(annotate(self))._repr_html_() if self.frame else ""
+        when = aside(f"{self.time.astimezone():%d %b %H:%M:%S}")
+        return (
+            card(f"Blind: {self.blind}", when, image=image) if self.blind else card(counts, *things, when, image=image)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "frame": None}
