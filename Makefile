@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): settings.ini setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -e ".[local,dev]"
+	$(BIN)/python -m pip install -e ".[local,web,mcp,dev]"
 	touch $@
 
 demo: install

@@ -5,18 +5,23 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/app/09_cli.ipynb #04aa7296
+# %% ../../nbs/app/09_cli.ipynb #2c6790a5
 import os
 import signal
 import sys
-from typing import Annotated, Any
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .terminal import Terminal, show_warnings, terminate
-from ..base.errors import LLMCamError
+from .terminal import Terminal, Terminated, show_warnings, terminate
+from ..base.errors import LLMCamError, need
 from ..base.redaction import redact
 from ..core.reports import Declined
+
+if TYPE_CHECKING:
+    from llmcam.agents.assistant import Assistant
 
 # %% ../../nbs/app/09_cli.ipynb #3aba9eb1
 app = typer.Typer(
@@ -115,6 +120,67 @@ def _resume(model: _Model = None, json: _Json = False) -> None:
     watches = resume(model=model, on_report=terminal.show)
     terminal.say("Resumed", "; ".join(each.request for each in watches) or "No watch was interrupted.", aside=True)
     raise typer.Exit(follow(terminal, watches))
+
+# %% ../../nbs/app/09_cli.ipynb #e7959fab
+_Cameras = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=SOURCE", help="Repeatable; NAME= is optional. By default those configured, or 0."),
+]
+
+
+@contextmanager
+def _assistant(
+    cameras: list[str] | None, notify: list[str] | None, resumable: bool = False, **models: Any
+) -> Iterator["Assistant"]:
+    from llmcam.agents.assistant import Assistant
+    from llmcam.app.naming import named_cameras
+
+    with redirect_stdout(sys.stderr):
+        assistant = Assistant(named_cameras(cameras or ()), notify=notify or None, **models)
+    try:
+        yield assistant
+    except Terminated:
+        pass
+    finally:
+        assistant.desk.close(resumable=resumable)
+
+
+@app.command("chat")
+def _chat(camera: _Cameras = None, notify: _Notify = None, model: _Model = None, weights: _Weights = None) -> None:
+    "Talk with your cameras in the terminal."
+    from llmcam.app.chat import chat
+
+    with _assistant(camera, notify, model=model, weights=weights) as assistant:
+        raise typer.Exit(chat(assistant))
+
+
+@app.command("serve")
+def _serve(
+    camera: _Cameras = None,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port to listen on.")] = 8765,
+    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    notify: _Notify = None,
+    model: _Model = None,
+    weights: _Weights = None,
+) -> None:
+    "Serve the web page and its API, and go on with stored watches."
+    need("fastapi", "web")
+    need("uvicorn", "web")
+    from llmcam.app.server import serve
+
+    with _assistant(camera, notify, resumable=True, model=model, weights=weights) as assistant:
+        assistant.desk.resume_stored()
+        serve(assistant, host, port, lambda line: print(line, flush=True))
+
+
+@app.command("mcp")
+def _mcp(camera: _Cameras = None, notify: _Notify = None, model: _Model = None, weights: _Weights = None) -> None:
+    "Offer the cameras to another agent, as an MCP server on standard input and output."
+    need("mcp", "mcp")
+    from llmcam.app.mcp import serve_stdio
+
+    with _assistant(camera, notify, model=model, weights=weights) as assistant:
+        serve_stdio(assistant)
 
 # %% ../../nbs/app/09_cli.ipynb #8fe8c08a
 @app.command("events")

@@ -1,0 +1,144 @@
+"""`llmcam chat` and `llmcam mcp`, as real commands with a scripted model server."""
+
+import asyncio
+import base64
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from fakes import dutiful
+from mcp import Client, MCPError, StdioServerParameters
+
+from llmcam.agents.desk import Desk
+from llmcam.app.naming import named_cameras
+from llmcam.llm.model import call, text_of
+
+LLMCAM = str(Path(sys.executable).with_name("llmcam"))
+
+
+def both_agents(may_alert=None):
+    """An assistant that starts a watch when it hears "Tell me" and otherwise echoes, and a sub-agent for one alert."""
+
+    def answer(body):
+        last = body["messages"][-1]
+        if "start_watch" not in {tool["function"]["name"] for tool in body["tools"]}:
+            if may_alert and "Event: " in text_of(body["messages"][1]):
+                may_alert.wait(60)
+            return dutiful(max_notifications=1)(body)
+        if last["role"] == "tool":
+            return text_of(last)
+        said = text_of(last)
+        return call("start_watch", request=said) if said.startswith("Tell me") else f"Heard <{said}>"
+
+    return answer
+
+
+def test_a_file_with_an_equals_sign_is_not_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("take=2.mp4").touch()
+    assert named_cameras(["take=2.mp4", "a=take=2.mp4"]) == {"take=2": "take=2.mp4", "a": "take=2.mp4"}
+
+
+@pytest.mark.parametrize("command", ["chat", "mcp"])
+def test_a_missing_camera_gets_one_line(command, serve_model):
+    serve_model(both_agents())
+    result = subprocess.run([LLMCAM, command, "--camera", "a=no.mp4"], input=b"", capture_output=True, timeout=120)
+    assert (result.returncode, result.stdout, result.stderr.count(b"\n")) == (1, b"", 1)
+
+
+def test_a_piped_chat_is_plain_and_stays_for_the_alert(serve_model, home):
+    serve_model(both_agents())
+    said, command = "hello\n\nTell me about the next visitor.\n", [LLMCAM, "chat", "--camera", "porch=demo"]
+    result = subprocess.run(command, input=said, capture_output=True, text=True, timeout=120)
+    heads = [line[:9].strip() for line in result.stdout.splitlines()]
+    assert (result.returncode, heads) == (0, ["llmcam", "llmcam", "Alert", "", "Stopped"]), result
+    assert "\x1b" not in result.stdout and not (home / "chat_history").exists()
+
+
+def test_the_mcp_client_starts_a_watch_and_reads_its_alert(serve_model):
+    serve_model(both_agents())
+    server = StdioServerParameters(command=LLMCAM, args=["mcp", "--camera", "porch=demo"], env=dict(os.environ))
+
+    async def converse():
+        async with asyncio.timeout(120), Client(server) as client:
+            offered = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
+            assert offered == {tool.name: tool["function"]["parameters"] for tool in Desk(None).tools()}
+            for name, arguments in ("look", {"camera": "attic"}), ("look", {"path": "x"}), ("dance", {}):
+                assert (await client.call_tool(name, arguments)).is_error
+            started = await client.call_tool("start_watch", {"request": "Tell me about the next visitor."})
+            assert started.content[0].text.startswith("Watch 1 on porch: Notify when a person appears")
+            while len((alerts := await client.call_tool("list_alerts")).content) == 1:
+                await asyncio.sleep(0.2)
+            words, _, image = alerts.content
+            assert "1 alert so far" in words.text and base64.b64decode(image.data)[:2] == b"\xff\xd8"
+            (resource,) = (await client.list_resources()).resources
+            assert (await client.read_resource(resource.uri)).contents[0].blob == image.data
+            with pytest.raises(MCPError, match="no such picture"):
+                await client.read_resource(f"file://{__file__}")
+
+    asyncio.run(converse())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("ending", ["end of input", "signal"])
+def test_mcp_writes_only_the_protocol_and_ends_cleanly(serve_model, ending):
+    serve_model(both_agents())
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([LLMCAM, "mcp", "--camera", "demo"], text=True, **pipes) as process:
+        try:
+            request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+            print(json.dumps(request), file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["result"]["serverInfo"]["name"] == "llmcam"
+            process.terminate() if ending == "signal" else process.stdin.close()
+            assert (process.wait(30), process.stdout.read(), process.stderr.read()) == (0, "", "")
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def tmux(tmp_path):
+    if not shutil.which("tmux"):
+        pytest.skip("needs tmux")
+    command = ["tmux", "-f", os.devnull, "-S", "socket"]  # A relative path, since a socket's must be short
+    yield lambda *arguments: subprocess.check_output([*command, *arguments], text=True, timeout=30, cwd=tmp_path)
+    subprocess.run([*command, "kill-server"], timeout=30, cwd=tmp_path)
+
+
+@pytest.mark.full
+def test_an_alert_arrives_in_the_middle_of_a_typed_line(tmux, serve_model, home):
+    def screen_with(text, count=1):
+        deadline = time.monotonic() + 90
+        while (screen := tmux("capture-pane", "-p")).count(text) < count:
+            assert time.monotonic() < deadline, screen
+            time.sleep(0.1)
+        return screen.rstrip().splitlines()
+
+    serve_model(both_agents(may_alert := threading.Event()))
+    script = f"{shlex.quote(LLMCAM)} chat --camera porch=demo; echo status $?; sleep 100"
+    tmux("new-session", "-d", "-x", "160", "-y", "50", "sh", "-c", script)
+    screen_with("\nyou")
+    tmux("send-keys", "Tell me about the next visitor.", "Enter")
+    screen_with("\nyou", 2)
+    tmux("send-keys", "half a line", "Left", "Left", "Left", "Left")
+    screen_with("half a line")
+    may_alert.set()
+    screen_with("as asked.\nyou      half a line")
+    tmux("send-keys", "typed ", "Enter")
+    lines = screen_with("Heard <half a typed line>\nyou")
+    assert [line[:9].strip() for line in lines[2:]] == ["you", "llmcam", "Alert", "", "Stopped", "you", "llmcam", "you"]
+    tmux("send-keys", "never mind", "C-c")
+    screen_with("Ctrl-D leaves.\nyou")
+    tmux("send-keys", "Up")
+    screen_with("you      half a typed line", 2)
+    tmux("send-keys", "C-u", "C-d")
+    assert "Traceback" not in "".join(screen_with("status 0"))
+    history = home / "chat_history"
+    assert history.stat().st_mode & 0o777 == 0o600 and "half a typed line" in history.read_text()
