@@ -4,15 +4,18 @@ import asyncio
 import base64
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import requests
 from fakes import dutiful
 from mcp import Client, MCPError, StdioServerParameters
 
@@ -142,3 +145,29 @@ def test_an_alert_arrives_in_the_middle_of_a_typed_line(tmux, serve_model, home)
     assert "Traceback" not in "".join(screen_with("status 0"))
     history = home / "chat_history"
     assert history.stat().st_mode & 0o777 == 0o600 and "half a typed line" in history.read_text()
+
+
+@pytest.mark.full
+def test_serve_goes_on_with_its_watches_after_a_restart(serve_model, monkeypatch):
+    @contextmanager
+    def api():
+        command = [LLMCAM, "serve", "--port", "0", "--camera", "porch=demo"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process, requests.Session() as session:
+            try:
+                session.headers["Authorization"], session.trust_env = f"Bearer {os.environ['LLMCAM_TOKEN']}", False
+                yield session, re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())[0] + "/api"
+                process.terminate()
+                assert process.wait(60) == 0
+            finally:
+                process.kill()
+
+    def answer(body):
+        offered = {tool["function"]["name"] for tool in body["tools"]}
+        return (both_agents() if "start_watch" in offered else dutiful({"event": "appears", "labels": ["dog"]}))(body)
+
+    serve_model(answer)
+    monkeypatch.setenv("LLMCAM_TOKEN", "a-token-for-this-test-only")
+    with api() as (session, url):
+        assert "Watch 1" in session.post(f"{url}/chat", json={"message": "Tell me about dogs."}, timeout=60).text
+    with api() as (session, url):
+        assert "Tell me about dogs." in session.get(f"{url}/watches", timeout=60).text
