@@ -1,0 +1,265 @@
+"""The guard and the API, on a real loopback server."""
+
+import http.client
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import requests
+from fakes import Storyboard, dutiful, scene, visits
+
+from llmcam.agents.assistant import Assistant
+from llmcam.app.server import serve, serving
+from llmcam.base.errors import LLMCamError
+from llmcam.llm.model import ModelError, text_of
+from llmcam.llm.scripted import ScriptedModel
+
+TOKEN = "a-token-for-tests"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+REQUEST = {"request": "Tell me when someone comes."}
+
+
+class Still(Storyboard):
+    """A live camera on an empty room."""
+
+    stepped, live = False, True
+
+    def __init__(self):
+        super().__init__([])
+        self.latest = scene(0)
+
+    def look(self, timeout=30):
+        return self.latest
+
+
+def echoing(messages):
+    """As the assistant it repeats the user; as a sub-agent it reports every person."""
+    return text_of(messages[-1]) if "You are llmcam, an assistant" in text_of(messages[0]) else dutiful()(messages)
+
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
+
+
+class Site:
+    def __init__(self, link, assistant=None):
+        self.link, self.assistant, self.url = link, assistant, link.partition("/?")[0]
+
+    def __call__(self, method, path, body=None, headers=BEARER, **options):
+        return requests.request(method, self.url + path, json=body, headers=headers, timeout=30, **options)
+
+    def raw(self, path):
+        """The status for a path that is sent just as it is written."""
+        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=30)
+        connection.request("GET", path, headers=BEARER)
+        with connection.getresponse() as response:
+            connection.close()
+            return response.status
+
+
+@pytest.fixture
+def site(monkeypatch):
+    monkeypatch.setenv("LLMCAM_TOKEN", TOKEN)
+    monkeypatch.setenv("LLMCAM_HOSTS", "cameras.test")
+    cameras = {"room": Still(), "hall": Storyboard(visits(2))}
+    with Assistant(cameras, model=ScriptedModel(then=echoing)) as assistant, serving(assistant, port=0) as link:
+        yield Site(link, assistant)
+
+
+def test_every_route_needs_the_token(site):
+    paths = site("GET", "/api/openapi.json").json()["paths"]
+    routes = [(method, path.format(id=1, name="a.jpg")) for path in paths for method in paths[path]]
+    assert {("post", "/api/watches"), ("get", "/api/notifications"), ("post", "/api/chat")} < set(routes)
+    for method, path in [*routes, ("get", "/"), ("get", "/api/openapi.json"), ("get", f"/api/chat?token={TOKEN}")]:
+        for headers in {}, {"Authorization": "Bearer "}, {"Authorization": "Bearer wröng"}, {"Cookie": "llmcam=é"}:
+            assert site(method, path, REQUEST, headers).status_code == 401, (method, path, headers)
+    assert site("GET", "/?token=wrong", headers={}).status_code == 401
+    assert not site.assistant.watches
+
+
+def test_the_link_is_traded_for_a_cookie(site):
+    entry = requests.get(site.link, allow_redirects=False, timeout=30)
+    cookie = entry.headers["set-cookie"]
+    assert (entry.status_code, entry.headers["location"]) == (303, "/")
+    assert "HttpOnly" in cookie and "SameSite=lax" in cookie
+    assert TOKEN not in site.link + cookie and site.link.partition("=")[2] not in cookie
+    page = site("GET", "/", headers={}, cookies=entry.cookies)
+    assert page.ok and "default-src 'none'" in page.headers["content-security-policy"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "https://elsewhere.test"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Sec-Fetch-Site": "same-site"}, 403),
+        ({"Host": "elsewhere.test"}, 403),
+        ({"Host": "elsewhere.test", "Origin": "http://elsewhere.test"}, 403),
+        ({"Host": "127.0.0.1.elsewhere.test"}, 403),
+        ({"Host": "localhost:1@elsewhere.test"}, 403),
+        ({"Host": "192.0.2.1"}, 403),
+        ({"Host": "localhost:9000", "Origin": "http://localhost:9000"}, 200),
+        ({"Host": "cameras.test", "Origin": "https://cameras.test"}, 200),
+    ],
+)
+def test_host_and_origin(site, headers, status):
+    assert site("POST", "/api/chat", {"message": "Hi."}, BEARER | headers).status_code == status
+    assert site("GET", "/api/frame?camera=room", None, BEARER | headers).status_code == status
+    assert bool(site.assistant.messages) == (status == 200)
+
+
+def test_no_file_outside_the_snapshots_is_served(site, home):
+    (home / "snapshots").mkdir(exist_ok=True)
+    (home / "private.jpg").write_text("private")
+    (home / "snapshots" / "own.jpg").write_text("own")
+    (home / "snapshots" / "link.jpg").symlink_to(home / "private.jpg")
+    assert site.raw("/api/snapshots/own.jpg") == 200
+    for name in "../private.jpg", "%2e%2e%2fprivate.jpg", "..%5cprivate.jpg", "..", "own.jpg%00":
+        assert site.raw(f"/api/snapshots/{name}") == 400, name
+    for name in "link.jpg", "missing.jpg", home / "private.jpg", "x" * 5000 + ".jpg":
+        assert site.raw(f"/api/snapshots/{name}") == 404, name
+    assert (site.raw("/static/../server.py"), site.raw(f"/static/{home}/private.jpg")) == (400, 404)
+
+
+def test_bodies_are_limited_with_or_without_a_length(site):
+    for data in b"x" * 70_000, iter([b"x" * 70_000]):
+        assert site("POST", "/api/chat", data=data).status_code == 413
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "status", "words"),
+    [
+        ("POST", "/api/watches", REQUEST, 400, "Which camera?"),
+        ("POST", "/api/watches", REQUEST | {"camera": "rom\ud800"}, 400, "Did you mean 'room'?"),
+        ("POST", "/api/watches", {"request": " ", "camera": "room"}, 400, "empty"),
+        ("POST", "/api/chat", {"text": "\ud800"}, 422, "message"),
+        ("DELETE", "/api/watches/7", None, 404, "no watch 7"),
+        ("PUT", "/api/zones", {"camera": "room", "name": "a", "points": [[0, 0], [2, 1]]}, 400, "from 0 to 1"),
+    ],
+)
+def test_bad_input_gets_one_line(site, method, path, body, status, words):
+    response = site(method, path, body)
+    assert response.status_code == status and words in response.json()["detail"]
+
+
+def test_a_watch_is_started_paused_changed_and_stopped(site):
+    assert site("POST", "/api/watches", REQUEST | {"camera": "room"}).status_code == 201
+    until(lambda: site("GET", "/api/watches/1").json()["plan"])
+    assert site("PATCH", "/api/watches/1", {"paused": True}).json()["state"] == "paused"
+    changed = site("PATCH", "/api/watches/1", {"paused": False, "request": "Any visitor."}).json()
+    assert (changed["state"], changed["request"]) == ("watching", "Any visitor.")
+    assert site("DELETE", "/api/watches/1").json()["state"] == "ended"
+
+
+def test_alerts_are_announced_and_have_pictures(site, home):
+    listeners = list(site.assistant.desk.listeners)
+    with site("GET", "/api/events", stream=True) as events:
+        lines = events.iter_lines()
+        next(lines)
+        site("POST", "/api/watches", REQUEST | {"camera": "hall"})
+        news = (json.loads(line[5:]) for line in lines if line.startswith(b"data:"))
+        assert [next(news)["type"] for _ in range(4)] == ["plan", "notification", "notification", "stopped"]
+    until(lambda: site.assistant.desk.listeners == listeners)
+    listed = site("GET", "/api/notifications")
+    newer, older = listed.json()
+    assert newer["time"] > older["time"] and "person" in newer["why"] and str(home) not in listed.text
+    assert site("GET", newer["snapshot"]).content.startswith(b"\xff\xd8")
+
+
+def test_zones_take_any_name(site):
+    zone = {"camera": "room", "name": "../tür & <b>"}
+    assert site("PUT", "/api/zones", zone | {"points": [[0, 0], [1, 1]]}).ok
+    assert site("GET", "/api/cameras").json()[0]["zones"] == {zone["name"]: [[0, 0], [1, 1]]}
+    assert site("DELETE", "/api/zones", params=zone).ok
+    assert site("GET", "/api/cameras").json()[0]["zones"] == {}
+
+
+def test_passwords_never_reach_the_page(site, monkeypatch):
+    source, camera = "rtsp://admin:hunter22@door.test/live", site.assistant.desk.cameras.get("room")
+    camera.source, camera.latest = source, scene(0, blind=f"{source} does not answer")
+    site("POST", "/api/watches", {"request": f"Watch {source}", "camera": "room"})
+    answers = [site("POST", "/api/chat", {"message": source})]
+    answers += [site("GET", f"/api/{path}") for path in ("cameras", "watches", "chat")]
+    assert all("admin:***@" in answer.text and "hunter22" not in answer.text for answer in answers)
+
+
+def test_a_failing_or_slow_model_leaves_the_rest_working(monkeypatch):
+    monkeypatch.setenv("LLMCAM_TOKEN", TOKEN)
+    go = threading.Event()
+    model = ScriptedModel(*[lambda messages: go.wait(30) and "Done."] * 4, ModelError("The model is down."))
+    with Assistant({"room": Still()}, model=model) as assistant, serving(assistant, port=0) as link:
+        site, hello = Site(link), ("POST", "/api/chat", {"message": "Hi."})
+        with ThreadPoolExecutor(5) as pool:
+            chats = [pool.submit(site, *hello) for _ in range(5)]
+            until(lambda: any(chat.done() for chat in chats))
+            assert site("GET", "/api/frame").ok
+            go.set()
+        assert sorted(chat.result().status_code for chat in chats) == [200] * 4 + [429]
+        failed = site(*hello)
+        assert (failed.status_code, failed.json()) == (502, {"detail": "The model is down."})
+
+
+def test_a_taken_port_or_a_missing_extra_is_one_line(monkeypatch):
+    with Assistant({"room": Still()}, model=ScriptedModel()) as assistant:
+        with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(LLMCamError, match=r"Port \d+ is in use"):
+            serve(assistant, port=taken.getsockname()[1])
+        monkeypatch.setitem(sys.modules, "fastapi", None)
+        with pytest.raises(LLMCamError, match=r"pip install .*\[web\]"):
+            serve(assistant, port=0)
+
+
+STUCK = """
+import threading
+from test_server import Assistant, ScriptedModel, Still, serve
+
+def never(messages):
+    print("thinking", flush=True)
+    threading.Event().wait()
+
+serve(Assistant({"room": Still()}, model=ScriptedModel(never)), port=0, say=lambda line: print(line, flush=True))
+print("returned")
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_it_with_a_stream_open_and_the_model_stuck(number):
+    options = {"cwd": Path(__file__).parent, "env": os.environ | {"LLMCAM_TOKEN": TOKEN}, "text": True}
+    process = subprocess.Popen([sys.executable, "-c", STUCK], stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+    with process, ThreadPoolExecutor(1) as pool:
+        try:
+            site = Site(process.stdout.readline().split()[-1])
+            with site("GET", "/api/events", stream=True):
+                pool.submit(site, "POST", "/api/chat", {"message": "Hi."})
+                assert process.stdout.readline() == "thinking\n"
+                process.send_signal(number)
+                assert (process.communicate(timeout=20), process.returncode) == (("returned\n", ""), 0)
+        finally:
+            process.kill()
+
+
+@pytest.mark.full
+def test_schemathesis_finds_no_server_error(site, tmp_path):
+    site("POST", "/api/watches", REQUEST | {"camera": "room"})
+    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.id" = 1\n"query.camera" = "room"\n')
+    options = "--checks not_a_server_error,response_schema_conformance --exclude-path /api/events"
+    options += " --phases coverage,fuzzing --max-examples 25 --generation-deterministic"
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{site.url}/api/openapi.json", *options.split()]
+    command += ["--header", f"Authorization: Bearer {TOKEN}"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout[-4000:] + result.stderr
+    assert site.assistant.messages, "no generated request got past the guard"
