@@ -9,6 +9,9 @@ from fakes import dutiful
 
 from llmcam.llm.model import call
 
+# A shell starts background jobs with Ctrl-C ignored, and the commands started here would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 LLMCAM = str(Path(sys.executable).with_name("llmcam"))
 
 

@@ -16,7 +16,7 @@ from ..core.quantities import Quantities, quantities
 from ..core.reader import Ask, Reader, any_of, compared, comparing
 from ..core.roles import STOPPING
 
-# %% ../../nbs/agents/07_reading.ipynb #1e2e97f4
+# %% ../../nbs/agents/07_reading.ipynb #c2bf9133
 _FOREIGN = (
     "wenn ein eine der das und ist mir sobald kein cuando una el la si hay quand un une le moi est il di quando se "
     "als een het wanneer er geen"
@@ -24,7 +24,7 @@ _FOREIGN = (
 _FILLER = (
     "the a an and or if when is are was it its me my our you for of to in on at by with not no any some there that "
     "this tell let know alert notify ping warn message please sec min hour hours times then than more once only just "
-    "anything something first next time quit stop keep done"
+    "anything something first next time quit stop keep done view scene picture image camera"
 )
 _LOOKS = (
     r"\b(red|green|blue|yellow|black|white|grey|gray|brown|pink|purple|silver|ginger|wearing|wears|carrying|carries"
@@ -122,7 +122,7 @@ def _split(text: str, grounding: Grounding) -> tuple[str, str | None]:
     event = (clause[1] or clause[2]) if clause else ""
     return (rest, event) if rest and grounding.vocabulary.mentioned(event) else (text, None)
 
-# %% ../../nbs/agents/07_reading.ipynb #0b21e81e
+# %% ../../nbs/agents/07_reading.ipynb #38eeafcd
 _CANNOT = {
     "makes a sound": "llmcam has pictures but no sound. Ask for something that can be seen.",
     "smells": "A camera cannot smell or feel. Ask for something that can be seen.",
@@ -169,11 +169,13 @@ class CameraReader(Reader):
         known = self._grounding.vocabulary.mentioned(found.text)
         described = known and re.search(_LOOKS, found.text)
         seen = f"{things} {verb}(, {question}){'' if described else '?'}(, and {things} {verb})?"
-        forms = [seen, f"photo every {time}", f"{subject} (makes a sound|smells)"]
-        forms += ["person is recognised by face"] if re.fullmatch(subject, "person") else []
+        forms = [seen, f"photo every {time}"]
+        if not using:
+            forms += ["anything moves", "nothing named", f"{subject} (makes a sound|smells)"]
+            forms += ["person is recognised by face"] if re.fullmatch(subject, "person") else []
         forms += [] if known and _foreign(found.text) else [f"{question}( for {time}){'' if using else '?'}"]
         forms += [f"{any_of(self.tools)} is {comparing(found, numbers)}"]
-        return "|".join(forms if using else [*forms, "anything moves", "nothing named"])
+        return "|".join(forms)
 
     def _refusal(self, line: str) -> str | None:
         return next((why for verb, why in _CANNOT.items() if line.endswith(verb)), super()._refusal(line))

@@ -19,13 +19,15 @@ from ..delivery.outbox import outbox
 from ..vision.camera import Camera
 from ..vision.scene import Scene
 
-# %% ../../nbs/app/01_following.ipynb #b5267c6c
+# %% ../../nbs/app/01_following.ipynb #b47f97ec
 def follow(terminal: Terminal, watches: Sequence[Watch]) -> int:
     "Wait for `watches` to end. Gives the exit status."
     status, resumable = None, False
     try:
-        while not all(each.plan or each.stopped for each in watches):  # Preparing a model has a bar of its own.
-            time.sleep(0.05)
+        for each in watches:  # No bar yet: preparing a model has one of its own.
+            if not each.wait_for_plan(15):
+                terminal.say("Reading", "The model is still busy with the request.", aside=True)
+                each.wait_for_plan()
         camera = watches[0].camera if len(watches) == 1 else None
         with terminal.progress(camera.duration if camera else None) as move:
             while not (all(each.stopped for each in watches) or terminal.broken):

@@ -21,7 +21,7 @@ class Budget:
     calls: int = 2_000
     tokens: int = 3_000_000
 
-# %% ../../nbs/core/07_meter.ipynb #9c7e4af1
+# %% ../../nbs/core/07_meter.ipynb #7353f63b
 _DAY, _FIRST_PAUSE, _LONGEST_PAUSE = 86400, 1.0, 300.0
 
 
@@ -31,7 +31,7 @@ class Meter(Model):
     def __init__(
         self,
         model: Model,
-        notice: Callable[[State, str], None],  # Told when the model fails, recovers or runs out of budget
+        notice: Callable[[State, str], None] | None = None,  # Told when the model fails, recovers or is over budget
         budget: Budget | None = None,  # No limit by default
         clock: Callable[[], float] = time.time,
     ):
@@ -74,10 +74,10 @@ class Meter(Model):
                 f"{spent} Events go out unchecked until {again}. Narrow the request, or raise the budget.",
             )
             raise ModelError(spent)
-        if self._clock() < self._retry_at:
+        if self._notice and self._clock() < self._retry_at:
             raise ModelError("The model is down.")
 
     def _enter(self, state: State, message: str) -> None:
-        if state != self._state:
+        if self._notice and state != self._state:
             self._state = state
             self._notice(state, message)
