@@ -101,6 +101,19 @@ def test_markup_stays_text_and_fits_a_phone(visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+def test_a_phone_marks_an_alert_that_is_out_of_sight(visit):
+    page, _ = visit({"hall": Storyboard(visits(1)), "room": Still(), "yard": Still()}, echoing, width=360)
+    expect(page.locator(".camera")).to_have_count(3)
+    page.get_by_label("What to watch for").evaluate("input => input.value = 'Anyone.'")
+    page.locator("#start").evaluate("form => form.requestSubmit()")
+    link = page.get_by_role("link", name="Alerts")
+    expect(link).to_have_class("unseen")
+    link.click()
+    expect(link).not_to_have_class("unseen")
+    page.get_by_role("button", name="Enlarge the picture").click()
+    expect(page.get_by_role("dialog")).to_contain_text("A person appeared")
+
+
 def test_the_keyboard_is_enough(visit):
     page, assistant = visit({"room": Still()}, echoing)
 

@@ -2,7 +2,7 @@
 
 export const $ = (selector, root = document) => root.querySelector(selector);
 export const clone = (id) => $(`template#${id}`).content.firstElementChild.cloneNode(true);
-export const counted = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
+export const counted = (n, noun) => `${n.toLocaleString()}\u00a0${noun}${n === 1 ? "" : "s"}`;
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Set a node's text. Equal text is left alone, so that a selection lasts and a screen reader does not repeat it. */

@@ -51,7 +51,7 @@ function createAlert(alert) {
   const time = new Date(alert.time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
   item.classList.toggle("notice", alert.type !== "notification");
   write($(".message", item), alert.message);
-  write($(".why", item), alert.why && `Why: ${alert.why}`);
+  write($(".why", item), alert.why && `Why: set to fire ${alert.why}`);
   write($(".facts", item), `${alert.camera} · ${time}`);
   $(".unchecked", item).hidden = !alert.unchecked;
   if (alert.snapshot) {
