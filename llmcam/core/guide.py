@@ -16,7 +16,7 @@ from .waiting import Event
 from ..llm.embedded import EmbeddedModel
 from ..llm.model import Message, Model, Reply, Schema, call, text_of
 
-# %% ../../nbs/core/12_guide.ipynb #289b1821
+# %% ../../nbs/core/12_guide.ipynb #f857210c
 _EXAMPLES = """Does the event deserve the alert that was requested?
 
 Request: tell me when an email about the invoice comes
@@ -72,7 +72,7 @@ Action: notify
 
 def spoken_of(tool: str, request: str) -> bool:
     "Whether `request` holds most of the words in the name `tool`."
-    parts = re.findall(r"[a-z]{2,}", tool.lower())
+    parts = re.findall(r"[a-z]{3,}", tool.lower())
     return sum(bool(re.search(rf"(?<![a-z]){part}", request.lower())) for part in parts) > len(parts) / 2
 
 

@@ -1,0 +1,64 @@
+"""Scores whether the assistant calls the right tool with the right arguments: python benchmarks/chat.py FILE.jsonl
+
+Every turn meets the same situation, with a fresh conversation. The model's calls are checked and not run.
+"""
+
+import json
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from llmcam import Assistant
+from llmcam.agents.desk import Cameras, Desk
+from llmcam.core.fc import form_msg
+from llmcam.core.quantities import quantities
+from llmcam.llm.model import call
+from llmcam.llm.scripted import ScriptedModel
+
+WATCHES = [
+    ("door", "Tell me when someone waits for 30 seconds", {"event": "stays", "labels": ["person"], "seconds": 30}),
+    ("garden", "Tell me when a cat shows up, stop after 3", {"event": "appears", "labels": ["cat"]}),
+    ("garden", "Let me know if a truck arrives", {"event": "appears", "labels": ["truck"]}),
+]
+
+
+def turn_on_light(room: str):
+    """Turn on the light in a room."""
+
+
+def right(calls, wanted):
+    if not wanted["tool"] or len(calls) != 1:
+        return not (wanted["tool"] or calls)
+    given = json.loads(calls[0].arguments)
+    words = str(given.get("request") or given.get("question") or "").lower()
+    return (
+        calls[0].name == wanted["tool"]
+        and all(str(given.get(key)).lower() == str(value).lower() for key, value in wanted.get("arguments", {}).items())
+        and all(re.search(one, f"{words} {quantities(words).text}") for one in wanted.get("mentions", []))
+    )
+
+
+def score(path, folder):
+    cameras = Cameras({"door": folder, "garden": folder})
+    stage = Desk(cameras, model=ScriptedModel(*(call("wait_for", triggers=[trigger]) for *_, trigger in WATCHES)))
+    for camera, request, _ in WATCHES:
+        stage.start_watch(request, camera)
+    stage.pause_watch(3)
+    turns, total = [json.loads(line) for line in path.read_text("utf-8").splitlines() if line.strip()], 0
+    for wanted in turns:
+        assistant = Assistant({name: cameras.get(name) for name in cameras.names}, tools=[turn_on_light])
+        assistant.desk.watches = stage.watches
+        reply = assistant.meter.reply([assistant._system(), form_msg("user", wanted["say"])], assistant._tools)
+        total += (correct := right(reply.calls, wanted))
+        if not correct and "untouched" not in path.name:
+            print(wanted["say"], "->", [(c.name, c.arguments) for c in reply.calls] or reply.content, flush=True)
+    stage.close()
+    print(f"{path.name}: {total} of {len(turns)} right")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as empty:
+        os.environ["LLMCAM_HOME"] = home
+        score(Path(sys.argv[1]), empty)
