@@ -36,8 +36,6 @@ class Yard(Source):
 
 
 class RedBox(Detector):
-    name, labels = "red box", ("person",)
-
     def find(self, image, size):
         columns = np.flatnonzero(image[50, :, 2] == 255)
         return (
@@ -62,6 +60,6 @@ if __name__ == "__main__":
         os.environ["LLMCAM_HOME"], wakes = home, 0
         arrivals = call("wait_for", triggers=[{"event": "appears", "labels": ["person"]}])
         Path(home, "llmcam.toml").write_text("[budget]\ncalls = 100000\ntokens = 1000000000\n")
-        with Camera(Yard(), weights=RedBox(), realtime=False) as camera:
+        with Camera(Yard(), weights=RedBox("red box", ("person",)), realtime=False) as camera:
             model = ScriptedModel(arrivals, then=call("send_notification"))
             print(watch("Visitors.", camera, model=model, notify=lambda alert: None, on_report=sample).wait().json())

@@ -6,7 +6,7 @@ from fakes import START, Storyboard, scene, scripted, thing
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from llmcam.agents.watch import watch
+from llmcam import watch
 
 LENGTH = 60  # Seconds, with one look in each
 seeded = settings(

@@ -30,7 +30,7 @@ ASKED = form_msgs([("user", "Keep an eye on it.")])
 
 
 def random_generator():
-    """Generate a random number between 1 and 100"""
+    """Generate a random whole number from 1 to 100."""
     return random.randint(1, 100)
 
 

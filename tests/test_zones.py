@@ -9,7 +9,7 @@ import pytest
 from fakes import Storyboard, scripted
 from stories import Run
 
-from llmcam.agents.watch import watch
+from llmcam import watch
 from llmcam.vision.camera import Camera
 from llmcam.vision.zones import Zone
 
