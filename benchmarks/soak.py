@@ -16,7 +16,6 @@ from llmcam import Camera, watch
 from llmcam.llm.model import call
 from llmcam.llm.scripted import ScriptedModel
 from llmcam.vision.detectors import Detector
-from llmcam.vision.scene import Detection
 from llmcam.vision.sources import Source
 
 DAY, PERIOD = 86400, 8.4
@@ -38,9 +37,7 @@ class Yard(Source):
 class RedBox(Detector):
     def find(self, image, size):
         columns = np.flatnonzero(image[50, :, 2] == 255)
-        return (
-            [Detection("person", (columns[0] / 160, 0.28, (columns[-1] + 1) / 160, 0.89), 0.9)] if columns.size else []
-        )
+        return [(0, (columns[0] / 160, 0.28, (columns[-1] + 1) / 160, 0.89), 0.9)] if columns.size else []
 
 
 def sample(report):

@@ -16,7 +16,6 @@ from openai_server import error
 from llmcam import LLMCamError, watch
 from llmcam.core.fc import complete, form_msgs
 from llmcam.core.fn_to_schema import function_schema
-from llmcam.core.meter import Budget
 from llmcam.llm import vision
 from llmcam.llm.model import call, text_of
 from llmcam.llm.scripted import ScriptedModel
@@ -122,8 +121,9 @@ def test_frames_reach_a_hosted_model_only_for_a_question_and_are_counted(serve_m
     assert (stopped.notifications, stopped.llm_calls, server.rejected, embedded.loaded) == (2, 7, [], [])
 
 
-def test_questions_obey_the_budget(serve_model, monkeypatch):
-    monkeypatch.setattr("llmcam.core.stream.Budget", lambda: Budget(calls=4))
+def test_questions_obey_the_budget(serve_model, monkeypatch, home):
+    home.mkdir(exist_ok=True)
+    (home / "llmcam.toml").write_text("[budget]\ncalls = 4")
     monkeypatch.setenv("LLMCAM_VISION_MODEL", "gpt-4.1")
     server = serve_model(seeing("No.", HAT))
     _, notices = run(stays(3))

@@ -20,7 +20,7 @@ from ..core.reader import any_of
 from ..llm.embedded import EmbeddedModel
 from ..llm.model import Call, Message, Model, Reply, Schema, call, text_of
 
-# %% ../../nbs/agents/16_clerk.ipynb #de0e22d8
+# %% ../../nbs/agents/16_clerk.ipynb #6f214722
 _ACTIONS = {
     "see what is there now": "look",
     "check a detail of the picture": "ask_image",
@@ -83,6 +83,8 @@ _OVERVIEW = (
 )
 _DETAIL = r"\b(colou?r|wearing|doing|holding|carrying|open|closed|shut|weather|raining|read|says?|kind of|describe)\b"
 _DETAIL += r"|\b(does|do) (it|the \w+) look\b"
+_ABOUT_WATCHES = r"\b((what'?s|what is|anything|still) running|active|paused|watches|monitoring|alerts|notifications)\b"
+_ASKING = r"(what|whats|which|who|how many|did|has|have|was|were|is|are)\b"
 _CHANGE = (
     r"\b(instead|make|change|rather|actually|update|raise|lower|increase|reduce|switch|extend|shorten|modify|edit|adjust"
     r"|bump|should|too|as well|only|limit|(watch|number) \d|(that|the \w+) (one|watch))\b"
@@ -222,7 +224,7 @@ class _Referents:
         self._watch = found[-1]
         return found
 
-# %% ../../nbs/agents/16_clerk.ipynb #d73dc80a
+# %% ../../nbs/agents/16_clerk.ipynb #e2670c3f
 class Clerk(_Referents, Model):
     "The embedded model, as the main agent."
 
@@ -257,9 +259,12 @@ class Clerk(_Referents, Model):
         live = [w for w in self._desk.watches.values() if not w.stopped]
         said, words = sentence.lower(), Vocabulary(self._desk.cameras.get(self._desk.cameras.names[0]).labels)
         countable = words.mentioned(said) and not re.search(_DETAIL, said)
+        visual = words.mentioned(said) or not re.search(_ABOUT_WATCHES, said)
         possible = {
-            "look": countable or (re.search(_OVERVIEW, said) and not re.search(_DETAIL, said)),
-            "ask_image": not (countable and re.search(r"how many|count|\bany(one|body)\b", said)),
+            "start_watch": not re.match(_ASKING, said) or re.search(r"\b(if|when\w*) \w|\b(me|us)\b.", said[5:]),
+            "list_watches": not re.search(r"\b(sent|notified|happened|earlier|missed)\b", said),
+            "look": countable or (visual and re.search(_OVERVIEW, said) and not re.search(_DETAIL, said)),
+            "ask_image": visual and not (countable and re.search(r"how many|count|\bany(one|body)\b", said)),
             "change_watch": live and re.search(_CHANGE, said) and not re.search(r"\b(new|another) (watch|alert)", said),
             "pause_watch": live,
             "resume_watch": [w for w in live if w.state == "paused"],
