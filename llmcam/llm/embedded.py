@@ -43,7 +43,7 @@ def _flatten(messages: Sequence[Message], tool: Schema | None = None) -> list[Me
     rest = [m for m in turns if m["role"] != "system"]
     return [{"role": "system", "content": "\n\n".join(system)}, *rest] if system else rest
 
-# %% ../../nbs/llm/08_embedded.ipynb #87482593
+# %% ../../nbs/llm/08_embedded.ipynb #cedb8aa1
 _CHOICES = """Choose the next action.
 
 Tools:
@@ -100,6 +100,11 @@ Tools:
 - set_timer: Start a timer.
 User: How many miles are 12 km?
 Action: convert
+
+Tools:
+- reverse: Reverse a text.
+User: Reverse "stressed".
+Action: reverse
 
 """
 
