@@ -55,6 +55,12 @@ def test_a_watch_never_falls_back_to_polling():
     assert [(r.type, str(r)) for r in reports][0] == ("declined", "What for?") and len(reports) == 2
 
 
+def test_a_model_that_cannot_make_a_valid_plan_is_named_as_the_cause():
+    running = watch("Visitors.", Storyboard(visits(3)), model=ScriptedModel(then=call("wait_for", triggers=[])))
+    running.wait(30)
+    assert "no valid plan" in running.declined.message
+
+
 def test_a_model_that_is_down_from_the_start_is_an_error():
     with pytest.raises(LLMCamError, match="No credit"):
         watch("Visitors.", Storyboard(visits(3)), model=ScriptedModel(ModelError("No credit."))).wait(30)

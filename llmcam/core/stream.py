@@ -82,7 +82,7 @@ def log_trouble(report: Report) -> None:
     trouble = isinstance(report, Status | Declined) or (isinstance(report, Stopped) and report.failed)
     _log.log(logging.WARNING if trouble else logging.INFO, "%s", report)
 
-# %% ../../nbs/core/15_stream.ipynb #49bb8f6d
+# %% ../../nbs/core/15_stream.ipynb #7bdd406f
 class _Agent:
     "A sub-agent's life, on whichever thread calls `live`."
 
@@ -133,7 +133,9 @@ class _Agent:
             return self._look(READ_OR_LOOK)
         words, _ = self.mind.turn(READ, [self.decisions.wait_for, self.decisions.decline], self._planned)
         if not self._planned():
-            self.decisions.decline.invoke({"message": words or "The model made no plan. Try other words."})
+            if not words or words.startswith("Stopped at the limit"):
+                words = "The model made no valid plan. Try other words, or a larger model."
+            self.decisions.decline.invoke({"message": words})
         return None
 
     def _wake(self, event: Event) -> None:
