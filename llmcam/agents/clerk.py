@@ -224,7 +224,7 @@ class _Referents:
         self._watch = found[-1]
         return found
 
-# %% ../../nbs/agents/16_clerk.ipynb #e2670c3f
+# %% ../../nbs/agents/16_clerk.ipynb #bcc61f8e
 class Clerk(_Referents, Model):
     "The embedded model, as the main agent."
 
@@ -266,7 +266,9 @@ class Clerk(_Referents, Model):
             "look": countable or (visual and re.search(_OVERVIEW, said) and not re.search(_DETAIL, said)),
             "ask_image": visual and not (countable and re.search(r"how many|count|\bany(one|body)\b", said)),
             "change_watch": live and re.search(_CHANGE, said) and not re.search(r"\b(new|another) (watch|alert)", said),
+            "list_alerts": not (countable and re.match(r"(is|are)\b", said)),  # That asks about the present.
             "pause_watch": live,
+            "": not words.mentioned(said),  # A sentence about something that a camera can see is no small talk.
             "resume_watch": [w for w in live if w.state == "paused"],
         }
         options = [words for words, tool in _ACTIONS.items() if possible.get(tool, True)]
