@@ -59,7 +59,7 @@ class Thing:
     visible: bool = True  # False while it is missed but not yet gone
     also: frozenset[str] = frozenset()  # Other labels that it often gets
 
-# %% ../../nbs/vision/00_scene.ipynb #46e5e099
+# %% ../../nbs/vision/00_scene.ipynb #180fadc1
 @dataclass(frozen=True, eq=False)
 class Frame:
     "One picture from a camera."
@@ -85,6 +85,7 @@ class Scene:
     settled: bool = True  # False while the things in view at the start are being confirmed
     motion: tuple[Box, ...] = ()  # Where something moved since the last look
     frame: Frame | None = field(default=None, compare=False, repr=False)
+    rate: float | None = None  # Looks a second, while overload holds the camera below its usual five
 
     def counts(self) -> dict[str, int]:
         "How many things of each label there are."
