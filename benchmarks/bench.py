@@ -1,0 +1,64 @@
+"""Measures llmcam's speed beside its baselines, and prints Markdown tables. Run it on an otherwise idle machine."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from cpu import BASELINES, CLIPS, cpu, recall
+from workshop import Table, Workshop
+
+from llmcam.base.errors import LLMCamError, suggest
+
+PARTS = {"cpu": cpu, "recall": recall}
+
+
+def some_of(known):
+    def parse(text):
+        names = [name.strip() for name in text.split(",") if name.strip()]
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"There is no {name!r}. {suggest(name, known)}")
+        return names
+
+    return {"type": parse, "default": list(known), "metavar": "NAME,...", "help": f"some of {', '.join(known)}"}
+
+
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("Give a whole number above 0.")
+    return int(text)
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds entry.mp4, idle.mp4 and square.mp4")
+    parser.add_argument("--parts", **some_of(PARTS))
+    parser.add_argument("--clips", **some_of(CLIPS))
+    parser.add_argument("--baselines", **some_of(BASELINES))
+    parser.add_argument("--seconds", type=positive, help="for a trial: use only this much of each clip")
+    parser.add_argument("--reuse", type=Path, metavar="DIR", help="for tuning: keep the baselines' results here")
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    with tempfile.TemporaryDirectory() as scratch:
+        workshop = Workshop(options.folder, options.reuse or Path(scratch), options.seconds)
+        workshop.original("entry")
+        print(f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores.")
+        if options.reuse or options.seconds:
+            print("A trial: the clips were cut short, or the baselines may be from an earlier run.")
+        targets = [target for part in options.parts for target in PARTS[part](workshop, options)]
+    table = Table("Targets", "Target", "Result")
+    for target, met in targets:
+        table.row(target, table.judge(target, met))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except LLMCamError as error:
+        sys.exit(f"bench: {error}")

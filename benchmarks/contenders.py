@@ -1,0 +1,93 @@
+"""Runs one contender over one clip, and writes what it cost and the people that it saw as one line of JSON.
+
+For every contender the clock starts once its first frame is done, so imports, loading and the first detection are left
+out. It counts the CPU time of all threads, and of any child process that has ended.
+"""
+
+import json
+import os
+import sys
+from contextlib import redirect_stdout, suppress
+from itertools import count
+from pathlib import Path
+
+from llmcam.base.settings import quiet_dependencies
+
+RATE = 5  # Frames a second
+
+
+def cpu_seconds():
+    return sum(os.times()[:4])
+
+
+def run_events(clip, on_scene):
+    """Run the real `llmcam events --json` on `clip`, with one more listener on its camera."""
+    from llmcam.app import cli, following
+
+    follow_camera = following.follow_camera
+
+    def overheard(terminal, camera):
+        camera.subscribe(lambda scene: scene and on_scene(scene))
+        return follow_camera(terminal, camera)
+
+    following.follow_camera = overheard
+    sys.argv = ["llmcam", "events", "--json", "--camera", str(clip)]
+    try:
+        cli.main()
+    except SystemExit as end:
+        if end.code:
+            raise
+
+
+def people_in(scene):
+    return [(thing.id, *map(float, thing.box)) for thing in scene.things if thing.label == "person"]
+
+
+def llmcam(note, clip):
+    run_events(clip, lambda scene: note(scene.t, people_in(scene)))
+
+
+def yolo(note, clip, weights):
+    """What a user would write. A person whom the tracker has not taken up has no id."""
+    import cv2
+    from ultralytics import YOLO
+
+    fps = cv2.VideoCapture(clip).get(cv2.CAP_PROP_FPS)
+    stride = max(1, round(fps / RATE))
+    results = YOLO(weights, task="detect").track(clip, stream=True, vid_stride=stride, device="cpu", verbose=False)
+    for number, result in enumerate(results, 1):
+        boxes = result.boxes.numpy()
+        ids = [None] * len(boxes) if boxes.id is None else boxes.id.tolist()
+        found = zip(ids, boxes.xyxyn.tolist(), boxes.cls.tolist(), strict=True)
+        people = [(id, *box) for id, box, label in found if result.names[label] == "person"]
+        note(round((number * stride - 1) / fps, 3), people)  # Ultralytics takes the last frame of each stride.
+
+
+def decoding(note, clip):
+    from llmcam.vision.files import Video
+
+    video = Video(Path(clip))
+    with suppress(EOFError):
+        for number in count():
+            video.read(number / RATE)
+            note(number / RATE, [])
+
+
+def measure(contender, *arguments):
+    looks, began = [], None
+
+    def note(t, people):
+        nonlocal began
+        looks.append((t, people))
+        began = began or cpu_seconds()
+
+    contender(note, *arguments)
+    return {"cpu": cpu_seconds() - began, "looks": looks}
+
+
+if __name__ == "__main__":
+    quiet_dependencies()
+    name, *arguments = sys.argv[1:]
+    with redirect_stdout(sys.stderr):
+        result = measure({"llmcam": llmcam, "yolo": yolo, "decoding": decoding}[name], *arguments)
+    print(json.dumps(result))
