@@ -30,12 +30,15 @@ def embedded(monkeypatch):
     """Stands in for the embedded model's network, which gives its `answers` in turn."""
 
     class Network:
-        answers, asked, loaded, fault = itertools.repeat("y"), [], [], None
+        answers, asked, loaded, fault, alive = itertools.repeat("y"), [], [], None, True
 
         def __init__(self, name):
             self.loaded.append(name)
             if self.fault:
                 raise self.fault
+
+        def call(self, method, *arguments):
+            return getattr(self, method)(*arguments)
 
         def chance(self, jpeg, question):
             self.asked.append(question)
@@ -44,7 +47,7 @@ def embedded(monkeypatch):
         def write(self, jpeg, question):
             return " A grey wall."
 
-    monkeypatch.setattr(vision, "_Network", Network)
+    monkeypatch.setattr(vision, "_start", Network)
     monkeypatch.setattr(vision, "_embedded", vision.functools.cache(vision._Embedded))
     return Network
 

@@ -43,7 +43,7 @@ def _load(path: Path) -> np.ndarray | None:
     except (OSError, ValueError, EOFError):
         return None
 
-# %% ../../nbs/llm/06_decoder.ipynb #2088f637
+# %% ../../nbs/llm/06_decoder.ipynb #3d1d2881
 _CHUNK, _HIDDEN = 64, 512  # Tokens read at once; hidden tokens that are put up with
 
 
@@ -60,7 +60,6 @@ class Decoder:
         self._identity = f"{file.resolve()} {file.stat().st_mtime_ns}"
         self._tokens: list[int] = []
         self._mask = np.ones(0, np.int64)  # Which places in the state hold `_tokens`
-        self.cancelled = False
 
     def seek(
         self,
@@ -79,8 +78,6 @@ class Decoder:
     def feed(self, tokens: Sequence[int]) -> np.ndarray:
         "Read `tokens`."
         for start in range(0, len(tokens), _CHUNK):
-            if self.cancelled:
-                raise RuntimeError("Python is exiting")
             chunk, known, self._tokens = list(tokens[start : start + _CHUNK]), self._tokens, []  # Empty if this fails
             self._mask = np.concatenate([self._mask, np.ones(len(chunk), np.int64)])
             inputs = {

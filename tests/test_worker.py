@@ -1,0 +1,105 @@
+"""The process in which an embedded model thinks."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from llmcam.llm.model import ModelError
+from llmcam.llm.worker import Worker
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs niceness and signals")
+THINKER = f"{__name__}:Thinker"
+
+
+class Thinker:
+    def pid(self):
+        return os.getpid()
+
+    def niceness(self):
+        """That of a thread which it starts, as a runtime's pool does."""
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(os.nice, 0).result()
+
+    def chatter(self):
+        print("noise", flush=True)
+        logging.getLogger("llmcam").warning("This takes %s.", "a while")
+        return "answer"
+
+    def hang(self):
+        logging.getLogger("llmcam").warning("%s", os.getpid())
+        threading.Event().wait(300)
+
+    def crash(self):
+        os._exit(1)
+
+
+@posix
+def test_its_threads_give_way_and_the_callers_do_not():
+    before = os.nice(0)
+    assert Worker(THINKER).call("niceness") >= min(before + 10, 19)
+    assert Thinker().niceness() == os.nice(0) == before
+
+
+def test_warnings_reach_the_log_and_prints_stay_out_of_the_output(caplog, capfd):
+    assert Worker(THINKER).call("chatter") == "answer"
+    assert "This takes a while." in caplog.text
+    assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize(("method", "timeout", "cause"), [("crash", 60, "ended"), ("hang", 0.1, "no answer")])
+def test_a_crash_or_a_hang_is_an_error_and_ends_it(method, timeout, cause):
+    worker = Worker(THINKER)
+    with pytest.raises(ModelError, match=cause):
+        worker.call(method, timeout=timeout)
+    assert not worker.alive
+    with pytest.raises(ModelError, match="ended"):
+        worker.call("pid")
+
+
+def test_what_cannot_be_made_is_an_error():
+    with pytest.raises(ModelError, match="ValueError"):
+        Worker("builtins:int", "many")
+
+
+@posix
+def test_it_outlives_a_ctrl_c():
+    worker = Worker(THINKER)
+    os.kill(pid := worker.call("pid"), signal.SIGINT)
+    assert worker.call("pid") == pid
+
+
+def test_it_ends_in_mid_thought_when_its_parent_is_killed():
+    code = f"import sys; sys.path = {sys.path}; from llmcam.llm.worker import Worker; Worker({THINKER!r}).call('hang')"
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as parent:
+        child = psutil.Process(int(parent.stderr.readline()))
+        parent.kill()
+    deadline = time.monotonic() + 60
+    with pytest.raises(psutil.NoSuchProcess):
+        while time.monotonic() < deadline:
+            if child.status() == psutil.STATUS_ZOMBIE:
+                raise psutil.NoSuchProcess(child.pid)
+            time.sleep(0.05)
+
+
+@posix
+@pytest.mark.full
+def test_the_embedded_model_gives_way_and_comes_back_after_a_crash():
+    pytest.importorskip("llguidance")
+    from llmcam.llm.embedded import EmbeddedModel
+
+    model = EmbeddedModel()
+    assert model.write("", "France: Paris. Italy:", " (Rome|Oslo)").content == "Rome"
+    process = model._writer._process
+    threads = [thread.id for thread in psutil.Process(process.pid).threads()] if psutil.LINUX else [process.pid]
+    assert min(os.getpriority(os.PRIO_PROCESS, id) for id in threads) >= min(os.nice(0) + 10, 19)
+    process.kill()
+    process.wait(60)
+    assert model.write("", "France: Paris. Norway:", " (Rome|Oslo)").content == "Oslo"
