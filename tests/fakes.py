@@ -34,12 +34,11 @@ class Storyboard(Camera):
     """A stepped camera that plays the given scenes."""
 
     name, detector_name, labels = "storyboard", "none", ("person", "dog", "car")
-    source = weights = None
-    stepped, live, failed, duration, detector_runs = True, False, False, None, 0
+    source = weights = latest = ended = None
+    stepped, live, failed, duration, frames, detector_runs = True, False, False, None, 0, 0
 
     def __init__(self, scenes, zones=None):
         self._scenes, self._listeners, self.zones = iter(scenes), [], zones or {}
-        self.latest, self.ended, self.frames = None, None, 0
 
     def subscribe(self, listener):
         self._listeners.append(listener)

@@ -64,7 +64,7 @@ def test_the_tools_of_a_running_camera(home):
         assert json.dumps(camera.detect_objects()) == '{"objects": {"cup": 1}}'
         path = Path(camera.capture_frame())
     assert path.parent == home / "snapshots" and path.stat().st_mode & 0o777 == 0o600
-    assert not camera._thread.is_alive()
+    assert not camera._runner._metronome._thread.is_alive()
 
 
 def test_a_listener_may_close_its_camera():

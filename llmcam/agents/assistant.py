@@ -46,7 +46,7 @@ def _latest(messages: Sequence[Message], size: int) -> list[Message]:
         start = index if messages[index]["role"] == "user" else start
     return list(messages[start:])
 
-# %% ../../nbs/agents/17_assistant.ipynb #8817ba49
+# %% ../../nbs/agents/17_assistant.ipynb #61f073d8
 class Assistant:
     "Call it with a message, and it returns its reply."
 
@@ -59,9 +59,10 @@ class Assistant:
         approve: Approver | None = None,  # Asked before each call of a tool marked with `needs_approval`
         model: str | Model | None = None,
         weights: Any = None,
+        cluster: str | None = None,  # The address of a Ray cluster to run the cameras on
     ):
         self.model, given = choose_model(model), [with_approver(as_tool(tool), approve) for tool in tools]
-        self.desk = Desk(Cameras(cameras, weights), given, model, notify)
+        self.desk = Desk(Cameras(cameras, weights, cluster), given, model, notify)
         self.messages: list[Message] = []
         self._tools, self._lock = [*self.desk.tools(), *given], threading.Lock()
         speaker = Clerk(self.model, self.desk) if isinstance(self.model, EmbeddedModel) else self.model

@@ -29,14 +29,15 @@ from ..llm.model import Model
 from ..vision.camera import Camera
 from ..vision.zones import Zone
 
-# %% ../../nbs/agents/15_desk.ipynb #c1f0f70f
+# %% ../../nbs/agents/15_desk.ipynb #e878bcc1
 _MAX_ZONES = 50
 
 
 class Cameras:
     "The user's cameras, by name."
 
-    def __init__(self, sources: Mapping[str, Any] | None = None, weights: Any = None):
+    def __init__(self, sources: Mapping[str, Any] | None = None, weights: Any = None, cluster: str | None = None):
+        self.cluster = cluster
         self._sources = dict(sources or {name: name for name in config().cameras} or {"webcam": 0})
         self._weights, self._lock, self._store = weights, threading.Lock(), Store()
         self._open: dict[str, Camera] = {}
@@ -63,7 +64,7 @@ class Cameras:
                 camera = (
                     source
                     if isinstance(source, Camera)
-                    else Camera(source, name=key, weights=self._weights, patient=True)
+                    else Camera(source, name=key, weights=self._weights, patient=True, cluster=self.cluster)
                 )
                 camera.name, self._open[key] = key, camera
                 for zone, points in self._store.rows("SELECT name, points FROM zones WHERE camera = ?", key):
@@ -88,7 +89,7 @@ class Cameras:
             if camera is not self._sources[name]:
                 camera.close()
 
-# %% ../../nbs/agents/15_desk.ipynb #f2ef4fb2
+# %% ../../nbs/agents/15_desk.ipynb #d161c7e2
 _KEPT_ENDED, _READING = 20, 50  # Ended watches that stay listed; seconds to wait for a reading
 
 
@@ -117,7 +118,12 @@ class _Watches:
         "Go on with the watches that were interrupted."
         cameras = [self.cameras.get(name) for name in self.cameras.names]
         for each in resume(
-            notify=self._callback, tools=self.user_tools, model=self._model, cameras=cameras, on_report=lambda r: None
+            notify=self._callback,
+            tools=self.user_tools,
+            model=self._model,
+            cameras=cameras,
+            cluster=self.cameras.cluster,
+            on_report=lambda r: None,
         ):
             self._add(number := next(self._numbers), each)
             each.subscribe(lambda report, number=number: self._tell(number, report))  # type: ignore[misc]

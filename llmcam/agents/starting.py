@@ -51,7 +51,7 @@ def _room() -> None:
             f"{config().max_watches} watches are running. Stop one, or raise max_watches in the settings."
         )
 
-# %% ../../nbs/agents/14_starting.ipynb #ab3d7bb6
+# %% ../../nbs/agents/14_starting.ipynb #3740674a
 def _needs(camera: Camera, model: Any, tools: Sequence[Tool], callback: Callback | None) -> list[str]:
     supplied = {"camera": camera.source is None, "model": isinstance(model, Model), "notify": callback}
     return [name for name, needed in supplied.items() if needed] + [tool.name for tool in tools]
@@ -66,6 +66,7 @@ def watch(
     model: str | Model | None = None,  # The language model; by default the one that the settings choose
     weights: Any = None,  # The detector
     realtime: bool = False,  # Play a file at its own speed, rather than as fast as possible
+    cluster: str | None = None,  # The address of a Ray cluster to run the camera on
     on_report: Listener = log_trouble,  # Called with everything: the plan, alerts, troubles, and the end
 ) -> Watch:
     "Start watching, and return at once."
@@ -73,7 +74,7 @@ def watch(
     request, chosen, given = checked(request), choose_model(model), [as_tool(tool) for tool in tools]
     urls, callback = channels(notify)
     with ExitStack() as cleanup:
-        opened = cleanup.enter_context(borrow(camera, weights, realtime))
+        opened = cleanup.enter_context(borrow(camera, weights, realtime, cluster=cluster))
         spec = Spec(
             request=request,
             camera=opened.name,
@@ -89,7 +90,7 @@ def watch(
         record.own()
         return Watch(record, opened, chosen, given, callback, on_report)._start(cleanup)
 
-# %% ../../nbs/agents/14_starting.ipynb #483d0ffd
+# %% ../../nbs/agents/14_starting.ipynb #85224691
 _log = logging.getLogger("llmcam")
 
 
@@ -99,6 +100,7 @@ def resume(
     tools: Sequence[Callable[..., Any] | Tool] = (),  # For those that had tools
     model: str | Model | None = None,  # In place of the one that each had
     cameras: Sequence[Camera] = (),  # Open cameras, to serve the watches that have their names
+    cluster: str | None = None,  # The address of a Ray cluster to run the cameras on
     on_report: Listener = log_trouble,
     only: Callable[[Spec], bool] = lambda spec: True,  # Which of them
 ) -> list[Watch]:
@@ -115,7 +117,7 @@ def resume(
                     raise LLMCamError(f"It needs {listed(missing)} from Python: see llmcam.resume.")
                 _room()
                 camera = cleanup.enter_context(
-                    borrow(named.get(spec.camera, spec.source), spec.weights, spec.realtime, True)
+                    borrow(named.get(spec.camera, spec.source), spec.weights, spec.realtime, True, cluster)
                 )
                 for name, points in spec.zones.items():
                     camera.zones.setdefault(name, Zone(name, tuple(points)))

@@ -23,7 +23,7 @@ from ..core.reports import Declined
 if TYPE_CHECKING:
     from llmcam.agents.assistant import Assistant
 
-# %% ../../nbs/app/09_cli.ipynb #3aba9eb1
+# %% ../../nbs/app/09_cli.ipynb #60df6afc
 app = typer.Typer(
     help="Tell a camera what to watch for, in a sentence.",
     no_args_is_help=True,
@@ -39,10 +39,11 @@ _Notify = Annotated[
 ]
 _Model = Annotated[str | None, typer.Option(metavar="NAME", help="A hosted model, local, or local:NAME.")]
 _Weights = Annotated[str | None, typer.Option(metavar="W", help="Any Ultralytics model, or a hub detector.")]
+_Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the cameras on this Ray cluster.")]
 _Realtime = Annotated[bool, typer.Option("--realtime", help="Play a file at its own speed.")]
 _Json = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 
-# %% ../../nbs/app/09_cli.ipynb #14e32384
+# %% ../../nbs/app/09_cli.ipynb #4d246ae1
 def _run(terminal: Terminal, request: str, source: str, notify: list[str] | None, **options: Any) -> int:
     from llmcam.agents.rehearsal import checked
     from llmcam.agents.starting import channels, resume, watch
@@ -62,9 +63,10 @@ def _run(terminal: Terminal, request: str, source: str, notify: list[str] | None
         terminal.say("Resuming", "This watch was interrupted, and goes on with its count.", aside=True)
         return True
 
-    if resumed := resume(model=options["model"], on_report=terminal.show, only=same):
+    cluster = options.get("cluster")
+    if resumed := resume(model=options["model"], cluster=cluster, on_report=terminal.show, only=same):
         return follow(terminal, resumed)
-    with borrow(source, options["weights"], options["realtime"]) as camera:
+    with borrow(source, options["weights"], options["realtime"], cluster=cluster) as camera:
         terminal.say("Models", f"{model.name}, with the detector {camera.detector_name}", aside=True)
         return follow(terminal, [watch(request, camera, notify=urls, model=options["model"], on_report=terminal.show)])
 
@@ -91,6 +93,7 @@ def _watch(
     model: _Model = None,
     weights: _Weights = None,
     realtime: _Realtime = False,
+    cluster: _Cluster = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print how the request is read, and end.")] = False,
     json: _Json = False,
 ) -> None:
@@ -98,7 +101,16 @@ def _watch(
     if dry_run:
         raise typer.Exit(_dry_run(Terminal(json), request, camera, model, weights))
     raise typer.Exit(
-        _run(Terminal(json), request, camera, notify or None, model=model, weights=weights, realtime=realtime)
+        _run(
+            Terminal(json),
+            request,
+            camera,
+            notify or None,
+            model=model,
+            weights=weights,
+            realtime=realtime,
+            cluster=cluster,
+        )
     )
 
 
@@ -111,17 +123,17 @@ def _demo(model: _Model = None, weights: _Weights = None, json: _Json = False) -
 
 
 @app.command("resume")
-def _resume(model: _Model = None, json: _Json = False) -> None:
+def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False) -> None:
     "Go on with every watch that a crash or a reboot interrupted, and send what still waits."
     from llmcam.agents.starting import resume
     from llmcam.app.following import follow
 
     terminal = Terminal(json)
-    watches = resume(model=model, on_report=terminal.show)
+    watches = resume(model=model, cluster=cluster, on_report=terminal.show)
     terminal.say("Resumed", "; ".join(each.request for each in watches) or "No watch was interrupted.", aside=True)
     raise typer.Exit(follow(terminal, watches))
 
-# %% ../../nbs/app/09_cli.ipynb #e7959fab
+# %% ../../nbs/app/09_cli.ipynb #938a14c0
 _Cameras = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=SOURCE", help="Repeatable; NAME= is optional. By default those configured, or 0."),
@@ -130,13 +142,13 @@ _Cameras = Annotated[
 
 @contextmanager
 def _assistant(
-    cameras: list[str] | None, notify: list[str] | None, resumable: bool = False, **models: Any
+    cameras: list[str] | None, notify: list[str] | None, resumable: bool = False, **options: Any
 ) -> Iterator["Assistant"]:
     from llmcam.agents.assistant import Assistant
     from llmcam.app.naming import named_cameras
 
     with redirect_stdout(sys.stderr):
-        assistant = Assistant(named_cameras(cameras or ()), notify=notify or None, **models)
+        assistant = Assistant(named_cameras(cameras or ()), notify=notify or None, **options)
     try:
         yield assistant
     except Terminated:
@@ -146,11 +158,17 @@ def _assistant(
 
 
 @app.command("chat")
-def _chat(camera: _Cameras = None, notify: _Notify = None, model: _Model = None, weights: _Weights = None) -> None:
+def _chat(
+    camera: _Cameras = None,
+    notify: _Notify = None,
+    model: _Model = None,
+    weights: _Weights = None,
+    cluster: _Cluster = None,
+) -> None:
     "Talk with your cameras in the terminal."
     from llmcam.app.chat import chat
 
-    with _assistant(camera, notify, model=model, weights=weights) as assistant:
+    with _assistant(camera, notify, model=model, weights=weights, cluster=cluster) as assistant:
         raise typer.Exit(chat(assistant))
 
 
@@ -162,35 +180,48 @@ def _serve(
     notify: _Notify = None,
     model: _Model = None,
     weights: _Weights = None,
+    cluster: _Cluster = None,
 ) -> None:
     "Serve the web page and its API, and go on with stored watches."
     need("fastapi", "web")
     need("uvicorn", "web")
     from llmcam.app.server import serve
 
-    with _assistant(camera, notify, resumable=True, model=model, weights=weights) as assistant:
+    with _assistant(camera, notify, resumable=True, model=model, weights=weights, cluster=cluster) as assistant:
         assistant.desk.resume_stored()
         serve(assistant, host, port, lambda line: print(line, flush=True))
 
 
 @app.command("mcp")
-def _mcp(camera: _Cameras = None, notify: _Notify = None, model: _Model = None, weights: _Weights = None) -> None:
+def _mcp(
+    camera: _Cameras = None,
+    notify: _Notify = None,
+    model: _Model = None,
+    weights: _Weights = None,
+    cluster: _Cluster = None,
+) -> None:
     "Offer the cameras to another agent, as an MCP server on standard input and output."
     need("mcp", "mcp")
     from llmcam.app.mcp import serve_stdio
 
-    with _assistant(camera, notify, model=model, weights=weights) as assistant:
+    with _assistant(camera, notify, model=model, weights=weights, cluster=cluster) as assistant:
         serve_stdio(assistant)
 
-# %% ../../nbs/app/09_cli.ipynb #8fe8c08a
+# %% ../../nbs/app/09_cli.ipynb #145e557b
 @app.command("events")
-def _events(camera: _Camera = "0", weights: _Weights = None, realtime: _Realtime = False, json: _Json = False) -> None:
+def _events(
+    camera: _Camera = "0",
+    weights: _Weights = None,
+    realtime: _Realtime = False,
+    cluster: _Cluster = None,
+    json: _Json = False,
+) -> None:
     "List the objects that come and go, with no language model."
     from llmcam.app.following import follow_camera
     from llmcam.vision.sharing import borrow
 
     terminal = Terminal(json)
-    with borrow(camera, weights, realtime) as opened:
+    with borrow(camera, weights, realtime, cluster=cluster) as opened:
         terminal.say("Detector", opened.detector_name, aside=True)
         raise typer.Exit(follow_camera(terminal, opened))
 

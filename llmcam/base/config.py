@@ -43,7 +43,7 @@ class _Table(BaseModel):
             raise ValueError(f"The key {_quoted(key)} is unknown. {suggest(key.lower(), cls.model_fields)}")
         return table
 
-# %% ../../nbs/base/04_config.ipynb #946e53c2
+# %% ../../nbs/base/04_config.ipynb #76da51a3
 def _text(value: str) -> str:
     if re.search(r"[\x00-\x1f]", value):
         raise ValueError("It holds a control character. Put a Windows path in 'single quotes'.")
@@ -65,7 +65,7 @@ def _points(value: Any) -> list[tuple[float, float]]:
 
 
 def _name(name: str) -> str:
-    if name in ("notify", "max_watches"):
+    if name in ("notify", "max_watches", "cluster"):
         raise ValueError("It belongs at the top of the file, above the first [table].")
     if name in ("source", "zones"):
         raise ValueError("It belongs under [cameras.NAME].")
@@ -82,7 +82,7 @@ _Text = Annotated[str, AfterValidator(_text)]
 _Count = Annotated[int, Field(gt=0)]
 _Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-# %% ../../nbs/base/04_config.ipynb #6b706a0e
+# %% ../../nbs/base/04_config.ipynb #48d9cfbb
 class CameraConfig(_Table):
     "A camera, and its zones by name."
 
@@ -129,6 +129,7 @@ class Config(_Table):
     budget: _Budget = _Budget.model_construct()
     snapshots: _Snapshots = _Snapshots.model_construct()
     max_watches: _Count = 200
+    cluster: _Text | None = None  # The address of a Ray cluster for the cameras
 
 # %% ../../nbs/base/04_config.ipynb #b51cd9af
 def _decoded(data: bytes) -> str:
@@ -230,7 +231,7 @@ def _parse(data: bytes, path: Path) -> Config:
         problem = str(error)
     raise LLMCamError(redact(f"{path}: {problem}"))
 
-# %% ../../nbs/base/04_config.ipynb #af316f91
+# %% ../../nbs/base/04_config.ipynb #dd4759b7
 _parsed = functools.lru_cache(maxsize=4)(_parse)
 _VARIABLES = {
     "language": "LLMCAM_MODEL",
@@ -238,6 +239,7 @@ _VARIABLES = {
     "weights": "LLMCAM_WEIGHTS",
     "base_url": "OPENAI_BASE_URL",
     "api_key": "OPENAI_API_KEY",
+    "cluster": "LLMCAM_CLUSTER",
 }
 
 
@@ -261,10 +263,12 @@ def config() -> Config:
 
 
 def setting(
-    name: str,  # `language`, `vision`, `weights`, `base_url` or `api_key`
+    name: str,  # `language`, `vision`, `weights`, `base_url`, `api_key` or `cluster`
 ) -> str | None:
     "The environment's value, or else the file's."
-    return os.environ.get(_VARIABLES[name], "").strip() or getattr(config().models, name) or None
+    if value := os.environ.get(_VARIABLES[name], "").strip():
+        return value
+    return getattr(config() if name == "cluster" else config().models, name) or None
 
 
 def channel_urls(
