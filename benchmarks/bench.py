@@ -8,11 +8,13 @@ import tempfile
 from pathlib import Path
 
 from cpu import BASELINES, CLIPS, cpu, recall
+from load import load, sweep, thinking, watches
+from startup import startup
 from workshop import Table, Workshop
 
 from llmcam.base.errors import LLMCamError, suggest
 
-PARTS = {"cpu": cpu, "recall": recall}
+PARTS = {part.__name__: part for part in (cpu, recall, load, sweep, thinking, watches, startup)}
 
 
 def some_of(known):
@@ -38,6 +40,7 @@ def parse_options():
     parser.add_argument("--parts", **some_of(PARTS))
     parser.add_argument("--clips", **some_of(CLIPS))
     parser.add_argument("--baselines", **some_of(BASELINES))
+    parser.add_argument("--cameras", type=positive, default=24, help="how many play at once")
     parser.add_argument("--seconds", type=positive, help="for a trial: use only this much of each clip")
     parser.add_argument("--reuse", type=Path, metavar="DIR", help="for tuning: keep the baselines' results here")
     return parser.parse_args()
