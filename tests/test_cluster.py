@@ -3,7 +3,9 @@
 import importlib.util
 import json
 import queue
+import secrets
 import socket
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -12,7 +14,7 @@ import cv2
 import numpy as np
 import pytest
 from fakes import dutiful, scripted
-from test_cli import lines, llmcam
+from test_cli import LLMCAM, lines, llmcam
 
 from llmcam import Assistant, Camera, watch
 from llmcam.llm.scripted import ScriptedModel
@@ -32,14 +34,19 @@ ON_LOOPBACK = {
 @pytest.fixture(scope="module")
 def head():
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(prefix="ray") as folder:
-        for name, value in {**ON_LOOPBACK, "RAY_TMPDIR": folder, "LLMCAM_HOME": folder}.items():
+        for name, value in {
+            **ON_LOOPBACK,
+            "RAY_TMPDIR": folder,
+            "LLMCAM_HOME": folder,
+            "RAY_AUTH_TOKEN": secrets.token_hex(),
+        }.items():
             patch.setenv(name, value)
         import ray
         from ray.cluster_utils import Cluster
 
         # The dashboard's process asks for cloud metadata, even with the dashboard and the statistics switched off
         patch.setattr("ray._private.node.Node.start_api_server", lambda *arguments, **options: None)
-        cluster = Cluster(enable_token_auth=False)
+        cluster = Cluster()
         try:
             cluster.add_node(node_ip_address="127.0.0.1", include_dashboard=False, no_monitor=True)
             cluster.folder = Path(folder)
@@ -53,6 +60,7 @@ def head():
 def cluster(head):
     """The head, and a second node that gets the first camera because it has more CPUs."""
     if not head.worker_nodes:
+        until(lambda: sum(node["Alive"] for node in head.global_state.node_table()) == 1)
         head.add_node(node_ip_address="127.0.0.1", num_cpus=2)
     return head
 
@@ -130,6 +138,25 @@ def test_the_command_writes_only_its_own_lines(cluster):
     there = llmcam("events", "--camera", "demo", "--json", "--cluster", cluster.address)
     assert there.returncode == 0 and lines(there) == lines(llmcam("events", "--camera", "demo", "--json"))
     assert len(lines(there, "event")) == 6 and "ray" not in there.stderr.lower(), there.stderr
+
+
+def test_a_dead_node_adds_nothing_of_rays_to_the_json_lines(cluster, tmp_path, serve_model):
+    import ray
+
+    serve_model(dutiful())
+    Camera("demo", cluster=cluster.address).close()  # Joins, in order to ask about the nodes
+    cv2.imwrite(str(tmp_path / "now.png"), demo_image(0))
+    command = [LLMCAM, "watch", "Visitors.", "--camera", tmp_path, "--json", "--cluster", cluster.address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert json.loads(process.stdout.readline())["type"] == "plan"
+            kill_second_node(cluster)
+            until(lambda: sum(node["Alive"] for node in ray.nodes()) == 1 and stations() == [cluster.head_node.node_id])
+            assert [json.loads(process.stdout.readline())["state"] for _ in range(2)] == ["blind", "seeing"]
+        finally:
+            process.terminate()
+        out, err = process.communicate(timeout=60)
+    assert process.returncode == 0 and json.loads(out)["type"] == "stopped" and "ray" not in err.lower(), err
 
 
 def test_a_password_reaches_no_error_and_no_log_of_ray(cluster):

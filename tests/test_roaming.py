@@ -5,6 +5,7 @@ import queue
 import subprocess
 import sys
 from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 
 import cv2
@@ -16,25 +17,35 @@ from test_vision_camera import OneCup
 from llmcam import Assistant, Camera, LLMCamError, watch
 from llmcam.agents.events import changes
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.vision import cluster, lookers, roaming
+from llmcam.vision import cluster, lookers, roaming, sources
 from llmcam.vision.demo import _house, demo_image
 from llmcam.vision.detectors import Detector
 from llmcam.vision.handover import Handover
 from llmcam.vision.stations import Link, Lost, Station
 
 
+@cache
+def _painted_areas(t):
+    return np.packbits(cv2.absdiff(demo_image(t), _house()).max(2) > 30)
+
+
+def painted(t):
+    """The demo, with its people in plain blue."""
+    image = _house().copy()
+    image[np.unpackbits(_painted_areas(t)).reshape(image.shape[:2]) > 0] = 255, 0, 0
+    return image
+
+
 class Figures(Detector):
-    """Finds the demo's people, as whatever differs from its empty house."""
+    """Takes whatever is blue for a person."""
 
     def __init__(self):
         super().__init__("figures", ["person"])
 
     def find(self, image, size):
-        if image.shape != _house().shape:
-            return []
-        differs = (cv2.absdiff(image, _house())[::4, ::4].max(2) > 30).astype(np.uint8)
-        _, _, blobs, _ = cv2.connectedComponentsWithStats(cv2.dilate(differs, np.ones((7, 3))))
-        scale = differs.shape[::-1] * 2
+        blue = cv2.inRange(image[::4, ::4], (200, 0, 0), (255, 60, 60))
+        _, _, blobs, _ = cv2.connectedComponentsWithStats(cv2.dilate(blue, np.ones((7, 3))))
+        scale = blue.shape[::-1] * 2
         return [(0, np.array([x, y, x + w, y + h]) / scale, 0.9) for x, y, w, h, area in blobs[1:] if area > 500]
 
 
@@ -59,6 +70,7 @@ def nodes(monkeypatch):
     monkeypatch.delenv("LLMCAM_WEIGHTS", raising=False)
     monkeypatch.setattr(cluster, "join", lambda address: SimpleNamespace(offer=lambda lost: both))
     monkeypatch.setattr(lookers, "load_detector", lambda weights: Figures())
+    monkeypatch.setattr(sources, "demo_image", painted)
     return both
 
 
@@ -118,7 +130,7 @@ def test_a_move_announces_nobody_twice_and_loses_nobody(nodes, at):
 
 
 def test_with_no_node_left_a_live_camera_stays_blind_until_one_comes(nodes, tmp_path):
-    cv2.imwrite(str(tmp_path / "now.png"), demo_image(21))
+    cv2.imwrite(str(tmp_path / "now.png"), painted(21))
     heard = queue.Queue()
 
     def until(wanted):

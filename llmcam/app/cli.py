@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/app/09_cli.ipynb #2c6790a5
-import os
+# %% ../../nbs/app/09_cli.ipynb #bae40655
 import signal
 import sys
 from collections.abc import Iterator
@@ -18,7 +17,6 @@ import typer
 from .terminal import Terminal, Terminated, show_warnings, terminate
 from ..base.errors import LLMCamError, need
 from ..base.redaction import redact
-from ..core.reports import Declined
 
 if TYPE_CHECKING:
     from llmcam.agents.assistant import Assistant
@@ -43,48 +41,7 @@ _Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the c
 _Realtime = Annotated[bool, typer.Option("--realtime", help="Play a file at its own speed.")]
 _Json = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 
-# %% ../../nbs/app/09_cli.ipynb #4d246ae1
-def _run(terminal: Terminal, request: str, source: str, notify: list[str] | None, **options: Any) -> int:
-    from llmcam.agents.rehearsal import checked
-    from llmcam.agents.starting import channels, resume, watch
-    from llmcam.app.following import follow
-    from llmcam.llm.choose import choose_model
-    from llmcam.vision.sharing import borrow
-
-    request, (urls, _), model = checked(request), channels(notify), choose_model(options["model"])
-    found: list[object] = []
-
-    def same(spec: Any) -> bool:
-        path = os.path.realpath(os.path.expanduser(source))  # noqa: PTH111
-        here = spec.source in (source, path, path + os.sep)
-        if found or source == "demo" or not (here and (spec.request, spec.urls, spec.needs) == (request, urls, [])):
-            return False
-        found.append(spec)
-        terminal.say("Resuming", "This watch was interrupted, and goes on with its count.", aside=True)
-        return True
-
-    cluster = options.get("cluster")
-    if resumed := resume(model=options["model"], cluster=cluster, on_report=terminal.show, only=same):
-        return follow(terminal, resumed)
-    with borrow(source, options["weights"], options["realtime"], cluster=cluster) as camera:
-        terminal.say("Models", f"{model.name}, with the detector {camera.detector_name}", aside=True)
-        return follow(terminal, [watch(request, camera, notify=urls, model=options["model"], on_report=terminal.show)])
-
-
-def _dry_run(terminal: Terminal, request: str, source: str, model: str | None, weights: str | None) -> int:
-    from llmcam.agents.grounding import Grounding
-    from llmcam.agents.rehearsal import checked, rehearse
-    from llmcam.base.config import config
-    from llmcam.vision.weights import load_detector
-    from llmcam.vision.zones import Zone
-
-    request, configured = checked(request), config().cameras.get(source)
-    zones = {name: Zone(name, tuple(points)) for name, points in configured.zones.items()} if configured else {}
-    report = rehearse(request, Grounding(load_detector(weights).labels, zones), model)
-    terminal.show(report)
-    return 2 if isinstance(report, Declined) else 0
-
-
+# %% ../../nbs/app/09_cli.ipynb #0bc888a3
 @app.command("watch")
 def _watch(
     request: Annotated[str, typer.Argument(help="What to watch for, in plain words.")],
@@ -98,10 +55,12 @@ def _watch(
     json: _Json = False,
 ) -> None:
     "Watch a camera, and alert when the request is met."
+    from llmcam.app.watching import rehearse_watch, run_watch
+
     if dry_run:
-        raise typer.Exit(_dry_run(Terminal(json), request, camera, model, weights))
+        raise typer.Exit(rehearse_watch(Terminal(json), request, camera, model, weights))
     raise typer.Exit(
-        _run(
+        run_watch(
             Terminal(json),
             request,
             camera,
@@ -117,9 +76,11 @@ def _watch(
 @app.command("demo")
 def _demo(model: _Model = None, weights: _Weights = None, json: _Json = False) -> None:
     "Watch a short built-in scene. Needs no camera and no key."
+    from llmcam.app.watching import run_watch
+
     terminal, request = Terminal(json), "Let me know each time somebody turns up, three times at most."
     terminal.say("Request", request, aside=True)
-    raise typer.Exit(_run(terminal, request, "demo", [], model=model, weights=weights, realtime=False))
+    raise typer.Exit(run_watch(terminal, request, "demo", [], model=model, weights=weights, realtime=False))
 
 
 @app.command("resume")

@@ -75,7 +75,7 @@ def _knock(address: str) -> None:
     except (OSError, UnicodeError):
         raise LLMCamError(f"No cluster answers at {address}. Check the address, and `ray status` there.") from None
 
-# %% ../../nbs/vision/23_cluster.ipynb #3b9e31b5
+# %% ../../nbs/vision/23_cluster.ipynb #5d9f3305
 _JOINING = 45.0  # Seconds
 _SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -94,16 +94,19 @@ def _join(address: str) -> Any:
     if address != "auto":
         _knock(address)
     try:
-        with patch("ray._private.utils.get_entrypoint_name", lambda: "llmcam", create=True):
+        with (
+            patch("ray._private.utils.get_entrypoint_name", lambda: "llmcam", create=True),
+            patch("ray._private.worker.listen_error_messages", lambda *arguments: None, create=True),
+        ):
             _within(_JOINING, lambda: ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL))
     except Exception as error:
         raise LLMCamError(
             f"Cannot join the cluster at {address} ({one_line(error, 150)}). "
-            "Run llmcam on one of its nodes, with the same versions of Python and Ray."
+            "Run llmcam on one of its nodes, with its token and its versions of Python and Ray."
         ) from None
     return ray
 
-# %% ../../nbs/vision/23_cluster.ipynb #848a225a
+# %% ../../nbs/vision/23_cluster.ipynb #3c61552c
 class _RayLink(Link):
     def __init__(self, cluster: "Cluster", node: dict[str, Any], actor: Any) -> None:
         self.name, self.node, self.actor, self._cluster = node["NodeManagerAddress"], node["NodeID"], actor, cluster
@@ -115,8 +118,7 @@ class _RayLink(Link):
                 raise ConnectionError
             result, warnings = ray.get(self.actor.call.remote(method, *arguments), timeout=timeout)
         except Exception as error:
-            if not isinstance(error, TimeoutError):
-                self._cluster.forget(self)
+            self._cluster.forget(self)
             raise Lost(
                 f"It does not answer ({type(error).__name__}). Check that it is up, and has this version of llmcam."
             ) from None
