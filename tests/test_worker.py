@@ -103,3 +103,15 @@ def test_the_embedded_model_gives_way_and_comes_back_after_a_crash():
     process.kill()
     process.wait(60)
     assert model.write("", "France: Paris. Norway:", " (Rome|Oslo)").content == "Oslo"
+
+
+def test_preparing_downloads_nothing(monkeypatch):
+    from llmcam.llm import embedded
+
+    fetched = []
+    monkeypatch.setattr(embedded, "converted", lambda *arguments: fetched.append(arguments))
+    embedded.EmbeddedModel("someone/not-here").prepare()
+    for thread in threading.enumerate():
+        if thread.name == "llmcam loading":
+            thread.join(60)
+    assert not fetched

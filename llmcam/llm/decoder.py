@@ -43,7 +43,17 @@ def _load(path: Path) -> np.ndarray | None:
     except (OSError, ValueError, EOFError):
         return None
 
-# %% ../../nbs/llm/06_decoder.ipynb #3d1d2881
+# %% ../../nbs/llm/06_decoder.ipynb #3398e01f
+def _compile(file: Path) -> Any:
+    quiet_dependencies()
+    core, options = need("openvino", "local").Core(), {"ENABLE_CPU_PINNING": False}
+    kept = {"CACHE_DIR": str(cache() / "compiled"), "CACHE_MODE": "OPTIMIZE_SIZE"}
+    try:
+        return core.compile_model(file, "CPU", options | kept)
+    except RuntimeError:  # Such as a cache that cannot be written
+        return core.compile_model(file, "CPU", options)
+
+# %% ../../nbs/llm/06_decoder.ipynb #8f31d877
 _CHUNK, _HIDDEN = 64, 512  # Tokens read at once; hidden tokens that are put up with
 
 
@@ -51,15 +61,24 @@ class Decoder:
     "A stateful OpenVINO language model. One thread at a time may use it."
 
     def __init__(self, folder: Path):
-        quiet_dependencies()
+        model = _compile(file := folder / "openvino_model.xml")
         self._ov = need("openvino", "local")
-        file = folder / "openvino_model.xml"
-        model = self._ov.Core().compile_model(file, "CPU", {"ENABLE_CPU_PINNING": False})
         self._inputs = {port.any_name for port in model.inputs}
         self._request = model.create_infer_request()
         self._identity = f"{file.resolve()} {file.stat().st_mtime_ns}"
         self._tokens: list[int] = []
         self._mask = np.ones(0, np.int64)  # Which places in the state hold `_tokens`
+        self._warming = model.create_infer_request()  # A first run lays out the weights, while the caller goes on.
+        self._warming.start_async(self._batch([0], np.ones(1, np.int64), 0))
+
+    def _batch(self, chunk: list[int], mask: np.ndarray, position: int) -> dict[str, np.ndarray]:
+        inputs = {
+            "input_ids": np.array([chunk]),
+            "attention_mask": mask[None],
+            "position_ids": position + np.arange(len(chunk))[None],
+            "beam_idx": np.zeros(1, np.int32),
+        }
+        return {name: values for name, values in inputs.items() if name in self._inputs}
 
     def seek(
         self,
@@ -80,13 +99,7 @@ class Decoder:
         for start in range(0, len(tokens), _CHUNK):
             chunk, known, self._tokens = list(tokens[start : start + _CHUNK]), self._tokens, []  # Empty if this fails
             self._mask = np.concatenate([self._mask, np.ones(len(chunk), np.int64)])
-            inputs = {
-                "input_ids": np.array([chunk]),
-                "attention_mask": self._mask[None],
-                "position_ids": len(known) + np.arange(len(chunk))[None],
-                "beam_idx": np.zeros(1, np.int32),
-            }
-            scores = self._request.infer({k: v for k, v in inputs.items() if k in self._inputs}, share_outputs=True)
+            scores = self._request.infer(self._batch(chunk, self._mask, len(known)), share_outputs=True)
             self._tokens = known + chunk
         return scores["logits"][0, -1].copy()
 

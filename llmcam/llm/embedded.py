@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['EmbeddedModel']
 
-# %% ../../nbs/llm/09_embedded.ipynb #de72c2cb
+# %% ../../nbs/llm/09_embedded.ipynb #d5497292
 import json
 import re
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ..base.errors import need, one_line
 from ..base.words import clipped
-from .hub import converted
+from .hub import at_hand, converted
 from .model import Call, Message, Model, ModelError, Reply, Schema, text_of
 from .worker import Worker
 
@@ -144,7 +145,7 @@ def _parse(written: Reply) -> Reply:
     found = re.match(r'<tool_call>\[\{"name": "([^"]+)", "arguments": (.*?)(\}\]</tool_call>)?$', written.content, re.S)
     return replace(written, content="", calls=(Call(found[1], found[2]),)) if found else written
 
-# %% ../../nbs/llm/09_embedded.ipynb #d19e6886
+# %% ../../nbs/llm/09_embedded.ipynb #c9782359
 _WAIT = 600  # Seconds to wait for one's turn
 
 
@@ -179,14 +180,27 @@ class EmbeddedModel(Model):
         "Continue `fixed + prompt`."
         return self._run("resume", fixed, prompt, pattern)
 
+    def prepare(self) -> None:
+        "Begin to load it, unless it would have to be downloaded."
+
+        def load() -> None:
+            with self._lock, suppress(Exception):  # The first reply meets the same trouble, and reports it.
+                if at_hand(self.name):
+                    self._loaded()
+
+        threading.Thread(target=load, name="llmcam loading", daemon=True).start()
+
+    def _loaded(self) -> Worker:
+        if not (self._writer and self._writer.alive):
+            need("llguidance", "local")  # Before a download of gigabytes
+            self._writer = Worker("llmcam.llm.writer:Writer", converted(self.name, "text-generation-with-past"))
+        return self._writer
+
     def _run(self, method: str, *arguments: Any) -> Reply:
         if not self._lock.acquire(timeout=_WAIT):
             raise ModelError(f"{self.name} has been busy for {_WAIT} s. Run fewer watches, or use a hosted model.")
         try:
-            if not (self._writer and self._writer.alive):
-                need("llguidance", "local")  # Before a download of gigabytes
-                self._writer = Worker("llmcam.llm.writer:Writer", converted(self.name, "text-generation-with-past"))
-            return self._writer.call(method, *arguments)
+            return self._loaded().call(method, *arguments)
         except Exception as error:
             raise ModelError(one_line(error, 400)) from error
         finally:

@@ -77,7 +77,7 @@ def _serve() -> None:
         except Exception as error:
             _send(answers, "error", one_line(error, 400))
 
-# %% ../../nbs/llm/08_worker.ipynb #f08f131a
+# %% ../../nbs/llm/08_worker.ipynb #e014467f
 _START = "import sys; sys.path[:] = sys.argv[1:]; from llmcam.llm.worker import _serve; _serve()"
 
 
@@ -99,7 +99,8 @@ class Worker:
     ):
         command, pipe = [sys.executable, "-c", _START, *map(str, sys.path)], subprocess.PIPE
         flags = getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)  # Windows has no niceness.
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, creationflags=flags)
+        env = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ}  # Gigabytes load sooner in large pages.
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, creationflags=flags)
         assert self._process.stdin and self._process.stdout
         self._requests, self._answers = self._process.stdin, _listen(self._process.stdout)
         self.close = weakref.finalize(self, _end, self._process)  # Also called when Python exits
