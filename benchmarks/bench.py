@@ -55,6 +55,8 @@ def main():
         if options.reuse or options.seconds:
             print("A trial: the clips were cut short, or the baselines may be from an earlier run.")
         targets = [target for part in options.parts for target in PARTS[part](workshop, options)]
+    if not targets:
+        return
     table = Table("Targets", "Target", "Result")
     for target, met in targets:
         table.row(target, table.judge(target, met))

@@ -79,11 +79,11 @@ def load(workshop, options):
 
 
 def sweep(workshop, options):
-    """Add half as many cameras again until a target breaks, and then halve the gap twice."""
+    """Add half as many cameras again until a target breaks, and then halve the gap three times."""
     table, seconds = crowd_table("Where it breaks"), options.seconds or 30
     good, bad, broken, halvings = 0, math.inf, [], 0
     cameras = math.ceil(1.5 * options.cameras)
-    while halvings <= 2 and good < cameras < bad:
+    while halvings <= 3 and good < cameras < bad:
         if failed := [target for target, met in crowd_row(table, workshop, cameras, seconds).items() if not met]:
             bad, broken = cameras, failed
         else:

@@ -13,6 +13,7 @@ import cv2
 from llmcam.base.config import setting
 from llmcam.base.errors import LLMCamError
 from llmcam.base.settings import cache, quiet_dependencies
+from llmcam.vision.files import capture
 
 HERE = Path(__file__).parent
 TIMEOUT = 3600  # Seconds for one child process
@@ -110,7 +111,7 @@ class Workshop:
         if not list(self.folder.glob("model*_openvino_model/metadata.yaml")):
             (images := self.folder / "images").mkdir(exist_ok=True)
             for name in "entry", "square":
-                video = cv2.VideoCapture(str(self.original(name)))
+                video = capture(str(self.original(name)))
                 for number in range(20):
                     video.set(cv2.CAP_PROP_POS_FRAMES, video.get(cv2.CAP_PROP_FRAME_COUNT) * number // 20)
                     cv2.imwrite(str(images / f"{name}-{number}.jpg"), video.read()[1])
