@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo export lint test test-full
+.PHONY: install demo export lint test test-full bench
 
 install: $(INSTALLED)
 
 $(INSTALLED): settings.ini setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -e ".[local,web,mcp,dev]"
+	$(BIN)/python -m pip install -e ".[local,web,mcp,cluster,trees,dev]"
 	touch $@
 
 demo: install
@@ -25,6 +25,11 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+CLIPS ?= ../shared/scenes
+
+bench: install
+	$(BIN)/python benchmarks/bench.py $(CLIPS)
 
 # Notebooks run with a data folder of their own.
 NBTEST = home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && LLMCAM_HOME=$$home $(BIN)/nbdev-test

@@ -19,6 +19,7 @@ from llmcam.core.fn_to_schema import function_schema
 from llmcam.llm import vision
 from llmcam.llm.model import call, text_of
 from llmcam.llm.scripted import ScriptedModel
+from llmcam.vision.camera import _Asker
 from llmcam.vision.scene import Frame
 
 HAT = PERSON_APPEARS | {"question": "Is the person wearing a hat?"}
@@ -182,7 +183,7 @@ def test_the_sub_agent_asks_about_the_picture_of_its_event(serve_model):
 
 
 class Still(Storyboard):
-    _vision = None
+    _ask = _Asker()
 
     def look(self):
         return self.step()

@@ -15,9 +15,11 @@ import pytest
 from llmcam.base.errors import LLMCamError
 from llmcam.vision import streams, weights
 from llmcam.vision.camera import Camera
+from llmcam.vision.conversion import agreement
 from llmcam.vision.demo import demo_image
 from llmcam.vision.detectors import Detector, OpenVINODetector, UltralyticsDetector
 from llmcam.vision.drawing import save_snapshot
+from llmcam.vision.files import Video
 from llmcam.vision.scene import iou
 
 
@@ -197,10 +199,25 @@ def test_damaged_weights_get_one_line(release, tmp_path):
 @pytest.mark.full
 def test_openvino_finds_what_ultralytics_finds(footage):
     path = footage.parent / "models" / "yolo11n.pt"
-    detectors = OpenVINODetector("export", weights._export(path)), UltralyticsDetector("plain", path)
+    detectors = weights.load_detector(path), UltralyticsDetector("plain", path)
+    assert isinstance(detectors[0], OpenVINODetector)
     for image in demo_image(21), demo_image(21)[:, 150:450]:
         ours, theirs = (sorted((d.box, d.label) for d in find(image) if d.confidence > 0.6) for find in detectors)
         assert ours and all(a[1] == b[1] and iou(a[0], b[0]) > 0.9 for a, b in zip(ours, theirs, strict=True))
+
+
+@pytest.mark.full
+def test_int8_finds_what_the_unquantised_model_finds_on_footage_it_never_saw(footage):
+    folder = weights._export(footage.parent / "models" / "yolo11n.pt")
+    about = json.loads((folder / "about.json").read_text())
+    if about["file"] != "int8.xml":
+        pytest.skip("this processor runs the unquantised model")
+    pair = [OpenVINODetector(file, folder, about | {"file": file}) for file in ("model.xml", "int8.xml")]
+    for name in "entry", "square", "bottles", "night":
+        video = Video(footage / f"{name}.mp4")
+        same, sure = agreement(*pair, [video.read(t) for t in np.linspace(0, video.duration - 1, 40)], 640)
+        print(name, same, sure)
+        assert sure > 20 and same >= 0.97 * sure
 
 
 def arrivals(source, labels):

@@ -1,13 +1,16 @@
 """Steady perception, on drawn scenes whose truth is known."""
 
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import cv2
 import numpy as np
 import pytest
 
+from llmcam.agents.events import changes
 from llmcam.vision.detectors import Detector
 from llmcam.vision.pipeline import Pipeline
+from llmcam.vision.scene import area
 
 WIDTH, HEIGHT = 640, 360
 LABELS = ["person", "car", "truck", "bus", "dog", "umbrella"]
@@ -31,9 +34,17 @@ class Told(Detector):
 
     actors = ()
 
+    def __call__(self, image, size=640, region=(0, 0, 1, 1)):
+        self.region = region
+        return super().__call__(image, size, region)
+
     def find(self, image, size):
+        corner = np.tile(self.region[:2], 2)
+        sides = np.tile(self.region[2:], 2) - corner
         return [
-            (LABELS.index(a["label"]), a["box"], a.get("confidence", 0.85)) for a in self.actors if not a.get("missed")
+            (LABELS.index(a["label"]), (a["box"] - corner) / sides, a.get("confidence", 0.85))
+            for a in self.actors
+            if not a.get("missed")
         ]
 
 
@@ -193,3 +204,31 @@ def test_counts_are_right_as_soon_as_the_scene_is_settled():
     scenes, _ = play(3, lambda t: [car(confidence=0.42), person(0.2)])
     assert not scenes[0].settled
     assert next(scene for scene in scenes if scene.settled).counts() == {"car": 1, "person": 1}
+
+
+def test_a_distant_walker_gets_a_small_region_and_the_rest_is_left_alone(monkeypatch):
+    regions, call = [], Told.__call__
+    monkeypatch.setattr(Told, "__call__", lambda *args: regions.append(args[-1]) or call(*args))
+    far = lambda t: {"label": "person", "box": (t / 60, 0.2, t / 60 + 0.02, 0.27), "look": 1}  # noqa: E731
+    scenes, _ = play(15, lambda t: [car(0.8), *[far(t)] * (t > 2)])
+    assert story(scenes) == "=car +person" and all(thing.visible for thing in scenes[-1].things)
+    assert np.median([area(region) for region in regions]) < 0.1
+
+
+def test_what_only_a_crop_shows_is_not_believed(monkeypatch):
+    find = Told.find
+
+    def imaginative(self, image, size):
+        return find(self, image, size) + [(4, (0.3, 0.3, 0.7, 0.7), 0.9)] * (area(self.region) < 1)
+
+    monkeypatch.setattr(Told, "find", imaginative)
+    assert story(play(15, CASTS["a walk"][0])[0]) == "+person -person"
+
+
+def test_a_camera_that_is_held_back_says_so_once_and_then_recovers():
+    pipeline, image = Pipeline(Told("told", LABELS)), texture(0)
+    times = [*range(60), *np.arange(60, 400, 0.25)]
+    scenes = [pipeline.look(t, datetime.now(UTC), image) for t in times]
+    notices = [notice for pair in pairwise([None, *scenes]) for notice in changes("yard", *pair)]
+    assert [notice.state for notice in notices] == ["overloaded", "keeping_up"]
+    assert "instead of 5" in notices[0].message

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Planner', 'Sight', 'in_view', 'Lookout']
 
-# %% ../../nbs/agents/10_lookout.ipynb #eb2a058a
+# %% ../../nbs/agents/10_lookout.ipynb #69ad16b8
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from .conditions import Condition, Hit, condition
-from .events import sight_changed
+from .events import troubles
 from .grounding import Grounding
 from .questions import Answered, Confirmed, Question
 from .reading import CameraReader
@@ -215,7 +215,7 @@ class _OnCamera(Planner):
         else:
             super()._pass_time(seconds)
 
-# %% ../../nbs/agents/10_lookout.ipynb #978b49a8
+# %% ../../nbs/agents/10_lookout.ipynb #8dcd53d0
 class Lookout(_OnCamera):
     "Checks a plan against a camera."
 
@@ -229,7 +229,8 @@ class Lookout(_OnCamera):
         self._triggers: Sequence[CameraTrigger] = ()
         self._conditions: dict[CameraTrigger, Condition] = {}
         self._previous: Scene | None = None
-        self._blind = self._subscribed = False
+        self._told: Scene | None = None  # The last scene whose troubles are known to the user
+        self._subscribed = False
 
     def arm(self, plan: Plan) -> Planned:
         if self.camera.stepped and self.camera.latest is None:
@@ -261,9 +262,8 @@ class Lookout(_OnCamera):
             self.ended = self.ended or self.camera.ended
             self._backlog.stirred.set()
             return
-        if bool(scene.blind) != self._blind:
-            self._blind = bool(scene.blind)
-            self.listener(sight_changed(self.now()[0], self.camera.name, scene.blind))
+        for notice in troubles(self.now()[0], self.camera.name, self._told, scene):
+            self.listener(notice)
         awake = self._awake(scene.time)
         self._conditions = {
             t: self._conditions.get(t) or self._condition(t) for t in self._triggers if awake or t.stops
@@ -273,4 +273,4 @@ class Lookout(_OnCamera):
                 for hit in state.see(scene):
                     self._hit(trigger, hit, scene, state.presence.zone)
             self._doubts.see(scene)
-        self._previous = scene
+        self._previous = self._told = scene

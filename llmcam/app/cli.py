@@ -41,7 +41,7 @@ _Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the c
 _Realtime = Annotated[bool, typer.Option("--realtime", help="Play a file at its own speed.")]
 _Json = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 
-# %% ../../nbs/app/09_cli.ipynb #0bc888a3
+# %% ../../nbs/app/09_cli.ipynb #4ae6bd79
 @app.command("watch")
 def _watch(
     request: Annotated[str, typer.Argument(help="What to watch for, in plain words.")],
@@ -55,6 +55,9 @@ def _watch(
     json: _Json = False,
 ) -> None:
     "Watch a camera, and alert when the request is met."
+    from llmcam.llm.choose import choose_model
+
+    choose_model(model).prepare()  # It loads while the rest is imported
     from llmcam.app.watching import rehearse_watch, run_watch
 
     if dry_run:

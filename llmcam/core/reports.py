@@ -96,9 +96,19 @@ class Passed(Report):
     def __str__(self) -> str:
         return f"{self.event} Let pass: {self.reason}"
 
-# %% ../../nbs/core/06_reports.ipynb #cc670faa
+# %% ../../nbs/core/06_reports.ipynb #3ec71a87
 State = Literal[
-    "blind", "seeing", "model_down", "model_up", "over_budget", "tool_down", "tool_up", "unanswered", "store_down"
+    "blind",
+    "seeing",
+    "overloaded",
+    "keeping_up",
+    "model_down",
+    "model_up",
+    "over_budget",
+    "tool_down",
+    "tool_up",
+    "unanswered",
+    "store_down",
 ]
 
 

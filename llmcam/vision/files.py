@@ -16,7 +16,7 @@ import numpy as np
 from ..base.errors import LLMCamError
 from .sources import Source, check_size, decode
 
-# %% ../../nbs/vision/05_files.ipynb #8c924160
+# %% ../../nbs/vision/05_files.ipynb #ea1af8a6
 _log = logging.getLogger("llmcam")
 _SWITCHES = {
     "OPENCV_FFMPEG_LOGLEVEL": "-8",
@@ -29,6 +29,7 @@ os.environ.update({name: value for name, value in _SWITCHES.items() if name not 
 def capture(
     source: int | str,  # A webcam's number, a path or a URL
     timeout: float = 30,  # Seconds that FFmpeg may take to open it, or to read one frame
+    threads: int = 0,  # That decode it; 0 for as many as there are cores
 ) -> cv2.VideoCapture:
     "OpenCV's reader of `source`, which may have failed to open."
     if "OPENCV_LOG_LEVEL" not in os.environ:
@@ -36,20 +37,21 @@ def capture(
     if isinstance(source, int):
         return cv2.VideoCapture(source)
     limit = round(timeout * 1000)
-    video = cv2.VideoCapture(
-        source, cv2.CAP_FFMPEG, [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, limit, cv2.CAP_PROP_READ_TIMEOUT_MSEC, limit]
-    )
+    options = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, limit, cv2.CAP_PROP_READ_TIMEOUT_MSEC, limit]
+    video = cv2.VideoCapture(source, cv2.CAP_FFMPEG, [*options, cv2.CAP_PROP_N_THREADS, threads])
     check_size(int(video.get(cv2.CAP_PROP_FRAME_WIDTH)), int(video.get(cv2.CAP_PROP_FRAME_HEIGHT)))
     return video
 
-# %% ../../nbs/vision/05_files.ipynb #07cda64e
+# %% ../../nbs/vision/05_files.ipynb #a2d05ccd
 class Video(Source):
     "A video file."
 
     freezes_after = 60.0
 
     def __init__(self, path: Path) -> None:
-        self.name, self._video = path.name, capture(str(path.resolve()))
+        self.name, self._video = path.name, capture(str(path.resolve()), threads=1)  # One thread wastes least
+        if self._video.get(cv2.CAP_PROP_FRAME_HEIGHT) > 1200:  # But might not keep up with this
+            self._video = capture(str(path.resolve()))
         self.address = str(path.resolve())
         found, self._image = self._video.read()
         text = self._video.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"ansi")  # FFmpeg plays text files

@@ -96,7 +96,7 @@ class Live(Source):
         self._closed.set()
         self._reader.join(2)
 
-# %% ../../nbs/vision/06_streams.ipynb #491d5e18
+# %% ../../nbs/vision/06_streams.ipynb #85eb882e
 def video_pictures(source: int | str, remedy: str, paced: bool = False) -> Pictures:
     "The pictures of a webcam or a stream, until it breaks off."
     video, given, due, stamp, count = capture(source, TIMEOUT * (2 if paced else 1)), -math.inf, 0.0, 0.0, 0
@@ -107,7 +107,7 @@ def video_pictures(source: int | str, remedy: str, paced: bool = False) -> Pictu
                 before, stamp = stamp, video.get(cv2.CAP_PROP_POS_MSEC) / 1000
                 due = max(due + 0.95 * min(max(stamp - before, 0), 2), time.monotonic() - 0.1)
                 time.sleep(max(0, due - time.monotonic()))
-            if time.monotonic() - given >= 0.08:
+            if time.monotonic() - given >= 0.15:  # Frames between two looks are never converted
                 found, image = video.retrieve()
                 if found:
                     given = time.monotonic()
