@@ -75,7 +75,7 @@ def _fit(image: np.ndarray, size: int) -> tuple[np.ndarray, int, int]:
     padded[:height, :width] = cv2.resize(image, (width, height))
     return padded, width, height
 
-# %% ../../nbs/vision/11_detectors.ipynb #911af858
+# %% ../../nbs/vision/11_detectors.ipynb #4088a938
 def _decode(output: np.ndarray) -> np.ndarray:
     "Rows of left, top, right, bottom, confidence and label from YOLO's columns of candidates."
     rows = output[:, output[4:].max(0) >= _FLOOR].T
@@ -98,6 +98,7 @@ class OpenVINODetector(Detector):
 
         super().__init__(name, about["labels"], at_once=min(8, os.cpu_count() or 1))
         self._thinned, self._core = about["end2end"], openvino.Core()
+        self._core.set_property({"CACHE_DIR": str(folder / "compiled")})
         self._model = self._core.read_model(folder / about["file"])
         self._model.reshape([1, 3, -1, -1])
         self._idle = [self._compile()]  # More are made when cameras first ask at the same time
