@@ -20,7 +20,7 @@ from typing import Any
 from .errors import LLMCamError
 from .settings import home
 
-# %% ../../nbs/base/05_store.ipynb #134f466d
+# %% ../../nbs/base/05_store.ipynb #ebc94f3c
 _MIGRATIONS = {
     "watches and their messages": (
         """CREATE TABLE watches(id TEXT PRIMARY KEY, created TEXT NOT NULL, request TEXT NOT NULL, camera TEXT NOT NULL,
@@ -33,6 +33,22 @@ _MIGRATIONS = {
             channel TEXT NOT NULL, name TEXT NOT NULL, url TEXT, attempts INTEGER NOT NULL DEFAULT 0, error TEXT,
             delivered TEXT, PRIMARY KEY(message, channel))""",
         "CREATE INDEX deliveries_waiting ON deliveries(channel, message) WHERE delivered IS NULL",
+    ),
+    "the journal": (
+        "CREATE TABLE texts(id INTEGER PRIMARY KEY AUTOINCREMENT, text TEXT NOT NULL UNIQUE, importance INTEGER)",
+        "CREATE VIRTUAL TABLE words USING fts5(text, content=texts, content_rowid=id, tokenize='porter unicode61')",
+        """CREATE TABLE vectors(seq INTEGER PRIMARY KEY AUTOINCREMENT, embedder TEXT NOT NULL, vector BLOB NOT NULL,
+            text_id INTEGER NOT NULL REFERENCES texts ON DELETE CASCADE, UNIQUE(embedder, text_id))""",
+        "CREATE INDEX vectors_by_text ON vectors(text_id)",
+        """CREATE TABLE memories(id INTEGER PRIMARY KEY AUTOINCREMENT, time TEXT NOT NULL, kind TEXT NOT NULL,
+            text_id INTEGER NOT NULL REFERENCES texts, camera TEXT, label TEXT, picture TEXT)""",
+        "CREATE INDEX memories_by_time ON memories(time)",
+        "CREATE INDEX memories_by_kind ON memories(kind, time)",
+        "CREATE INDEX memories_by_text ON memories(text_id, time, kind, camera, label)",
+        """CREATE TABLE citations(memory INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
+            cited INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE, PRIMARY KEY(memory, cited)) WITHOUT ROWID""",
+        "CREATE INDEX citations_by_cited ON citations(cited)",
+        "CREATE TABLE bookmarks(name TEXT PRIMARY KEY, memory INTEGER NOT NULL)",
     ),
 }
 
@@ -125,7 +141,7 @@ def claim(
         claims[offset], _held[path] = Claim(path, offset), (descriptor, claims)
         return claims[offset]
 
-# %% ../../nbs/base/05_store.ipynb #267b88fd
+# %% ../../nbs/base/05_store.ipynb #ca76388b
 class Store:
     "The database in a data folder. It is made, or brought up to date, on first use."
 
@@ -140,14 +156,14 @@ class Store:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         "A connection whose changes are all on the disk when the block ends, or are all undone if it raises."
-        with self._connection() as db:
+        with self.connection() as db:
             db.execute("BEGIN IMMEDIATE")
             yield db
             db.commit()
 
     def rows(self, sql: str, *params: Any) -> list[sqlite3.Row]:
         "The result of one query."
-        with self._connection() as db:
+        with self.connection() as db:
             return db.execute(sql, params).fetchall()
 
     def claim(self, name: str) -> Claim | None:
@@ -155,7 +171,8 @@ class Store:
         return claim(name, self.folder)
 
     @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
+    def connection(self) -> Iterator[sqlite3.Connection]:
+        "A connection for reading."
         try:
             _make_private(self.path)
             with closing(sqlite3.connect(self.path, self._timeout, isolation_level=None)) as db:
