@@ -105,7 +105,7 @@ def _read(path: Path) -> list[Item]:
     except OSError as error:
         raise LLMCamError(f"{error.strerror}. Check its permissions.") from None
 
-# %% ../../nbs/memory/22_todos.ipynb #a9decf5a
+# %% ../../nbs/memory/22_todos.ipynb #f09f7f43
 class Todos:
     "The to-dos in a folder."
 
@@ -135,6 +135,14 @@ class Todos:
         todo = self.mark(todo, **progress) if progress else todo
         write_whole(self.folder / todo.file, line.decode())
         return todo
+
+    def withdraw(self, todo: Todo) -> None:
+        "Delete the file that `add` wrote for `todo`. If somebody has edited it, only drop the to-do."
+        with writing(path := self.folder / todo.file), suppress(FileNotFoundError):
+            if path.read_bytes().strip() == f"- [ ] {todo.text}".encode():
+                path.unlink()
+            elif todo.state == "waiting":
+                self.mark(todo, state="dropped")
 
     def mark(self, todo: Todo, **changes: Any) -> Todo:
         "Record how `todo` stands."
