@@ -20,7 +20,7 @@ from typing import Any
 from .errors import LLMCamError
 from .settings import home
 
-# %% ../../nbs/base/05_store.ipynb #ebc94f3c
+# %% ../../nbs/base/05_store.ipynb #530ec7da
 _MIGRATIONS = {
     "watches and their messages": (
         """CREATE TABLE watches(id TEXT PRIMARY KEY, created TEXT NOT NULL, request TEXT NOT NULL, camera TEXT NOT NULL,
@@ -48,7 +48,6 @@ _MIGRATIONS = {
         """CREATE TABLE citations(memory INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
             cited INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE, PRIMARY KEY(memory, cited)) WITHOUT ROWID""",
         "CREATE INDEX citations_by_cited ON citations(cited)",
-        "CREATE TABLE bookmarks(name TEXT PRIMARY KEY, memory INTEGER NOT NULL)",
     ),
 }
 
