@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Problem', 'api']
 
-# %% ../../nbs/app/05_api.ipynb #bcb4b7e5
+# %% ../../nbs/app/05_api.ipynb #f28e8dba
 import asyncio
 import json
 import re
@@ -25,6 +25,7 @@ from pydantic import BaseModel
 from ..agents.assistant import Assistant
 from ..agents.watch import Watch
 from .guard import refusal
+from .knowledge import routes
 from .views import AlertView, Answer, CameraView, Turn, WatchView, shown
 from ..base.errors import LLMCamError
 from ..base.settings import home
@@ -33,7 +34,7 @@ from ..delivery.outbox import outbox
 from ..llm.model import ModelError, text_of
 from ..vision.drawing import annotate, jpeg
 
-# %% ../../nbs/app/05_api.ipynb #3b9c3f77
+# %% ../../nbs/app/05_api.ipynb #1bfcae74
 def _assistant(request: Request) -> Assistant:
     return request.app.state.assistant
 
@@ -62,6 +63,7 @@ _api = APIRouter(
     dependencies=[Depends(HTTPBearer(auto_error=False))],  # Only describes the token: `Guard` checks it
     responses={"4XX": {"model": Problem}},
 )
+_api.include_router(routes)
 
 # %% ../../nbs/app/05_api.ipynb #2edfafb5
 @_api.get("/watches")
