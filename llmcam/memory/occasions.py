@@ -43,36 +43,42 @@ class _Occasion:
                     best = max(best, 0.8 + 0.2 * rare - off / 400 - (end - start) / 4000)
         return best
 
-# %% ../../nbs/memory/14_occasions.ipynb #49fdd40a
+# %% ../../nbs/memory/14_occasions.ipynb #235f89ce
 _PARTS = {"dawn": (4, 8), "breakfast": (6, 9), "morning": (6, 12), "lunch": (11, 14), "afternoon": (12, 18)}
 _PARTS |= {"dinner": (17, 21), "dusk": (16, 22), "evening": (17, 23), "night": (19, 30), "daytime": (7, 19)}
 _CLOCK = r"(\d\d?)(?::(\d\d))?(?![\d/%]|[.,-]\d|st|nd|rd|th| (?:sec|min|hour|degree|percent|\w+ (?:street|road|lane)))"
 _LEADS = "at|around|about|by|before|until|till|after|from"
 
 
-def _minute(hour: str, minute: str | None, late: bool) -> int:
-    hours = int(hour)
-    if not hour.startswith("0") and (hours < 6 or (late and hours < 12)):
-        hours += 12
-    return hours * 60 + int(minute or 0)
+def _minutes(hour: str, minute: str, clause: str) -> list[int]:
+    "The minutes of the day that this hour may mean in `clause`."
+    hours, at = int(hour), int(hour) * 60 + int(minute or 0)
+    if hours < 6 and re.search(r"\b(to)?nights?\b", clause):
+        return [at + _DAY]
+    if not 0 < hours < 12 or re.search(rf"\b0{hours}[:.]\d|(?<![a-z])[ap]\.?m\b|morning|breakfast|dawn", clause):
+        return [at]
+    if hours < 6 or re.search(r"evening|(?<!mid)night|dinner", clause):
+        return [at + _DAY // 2]
+    return [at, at + _DAY // 2] if hours < 9 else [at]
 
 
-def _hours(text: str) -> tuple[tuple[int, int], ...]:
-    late, hours = bool(re.search(r"evening|night|dinner", text)), []
-    between = rf"\b(?:between|from|(?<=days )|(?<=day )) ?{_CLOCK} ?(?:and|to|until|till|-|–) ?{_CLOCK}"
+def _hours(clause: str) -> tuple[tuple[int, int], ...]:
+    bare = re.sub(r"\d{4}-\d\d-\d\d|\b(at|over|during the) ?(?=night)", "", clause)
+    text, hours = quantities(re.sub(r"(days?) (\d\d?) ?[-–] ?(?=\d)", r"\1 from \2 to ", bare)).text, []
+    between = rf"\b(?:between|from) {_CLOCK} (?:and|to|until|till) {_CLOCK}"
     for h1, m1, h2, m2 in re.findall(between, text):
-        start, end = _minute(h1, m1, late and not m1), _minute(h2, m2, late and not m2)
-        while end <= start:
-            end += _DAY if m2 else _DAY // 2
-        hours.append((start, end))
+        start, ends = _minutes(h1, m1, clause)[0], _minutes(h2, m2, clause)
+        hours.append((start, min(start + (end - start) % _DAY for end in ends)))
     lone = rf"(?:\b({_LEADS}) (?:about |around )?|(?<![\d:])(?=\d\d:\d\d)|\b(?=\d\d?ish)){_CLOCK}"
     for lead, hour, minute in re.findall(lone, re.sub(between, "", text)):
-        at = _minute(hour, minute, late and not minute)
+        readings = _minutes(hour, minute, clause) if int(hour) < 24 else []
         if lead in ("after", "from"):
-            hours.append((at, _DAY + 6 * 60 * (at >= 19 * 60)))
-        elif int(hour) < 24:
-            hours.append((0 if lead in ("before", "until", "till") else at - 120 * (lead == "by"), at))
-    parts = [span for part, span in _PARTS.items() if re.search(rf"\b(to|week|over)?{part}(s|ly|times?)?\b", text)]
+            hours += [(at, _DAY + 6 * 60 * (at >= 19 * 60)) for at in readings[:1]]
+        elif lead in ("before", "until", "till"):
+            hours += [(0, at) for at in readings[:1]]
+        else:
+            hours += [(at - 120 * (lead == "by"), at) for at in readings]
+    parts = [span for part, span in _PARTS.items() if re.search(rf"\b(to|week)?{part}(s|ly|times?)?\b", text)]
     return tuple(hours or [(60 * start, 60 * end) for start, end in parts])
 
 # %% ../../nbs/memory/14_occasions.ipynb #c111e851
@@ -101,7 +107,7 @@ def _relative_days(text: str, named: Sequence[str], said: date) -> set[str]:
     days = [said + timedelta(days=number) for number in ahead]
     return {f"{day:%F}" for day in days if not named or DAYS[day.weekday()] in named}
 
-# %% ../../nbs/memory/14_occasions.ipynb #4d978db2
+# %% ../../nbs/memory/14_occasions.ipynb #8dae5e4e
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\b"
 _NTH = r"(\d\d?)(?:st|nd|rd|th)?\b(?!:)"
@@ -127,7 +133,7 @@ def _occasion(clause: str, said: date | None) -> _Occasion:
     if said and not days and re.search(_RELATIVE, read.text):
         days = _relative_days(read.text, read.days, said)
     daily = DAYS if re.search(r"\b(daily|nightly|(every|each) ?(day|morning|evening|night))\b", read.text) else ()
-    return _Occasion(frozenset(days or read.days or daily), _hours(re.sub(r"\d{4}-\d\d-\d\d", "", read.text)))
+    return _Occasion(frozenset(days or read.days or daily), _hours(clause))
 
 
 def _clauses(sentence: str) -> list[_Occasion]:
