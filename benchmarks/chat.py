@@ -22,6 +22,8 @@ WATCHES = [
     ("garden", "Tell me when a cat shows up, stop after 3", {"event": "appears", "labels": ["cat"]}),
     ("garden", "Let me know if a truck arrives", {"event": "appears", "labels": ["truck"]}),
 ]
+WORDS = "request", "question", "text", "query", "goal", "period"
+RECALLING = {"what_happened", "when_seen", "how_many"}
 
 
 def turn_on_light(room: str):
@@ -32,7 +34,7 @@ def right(calls, wanted):
     if not wanted["tool"] or len(calls) != 1:
         return not (wanted["tool"] or calls)
     given = json.loads(calls[0].arguments)
-    words = str(given.get("request") or given.get("question") or "").lower()
+    words = str(next(filter(None, map(given.get, WORDS)), "")).lower()
     return (
         calls[0].name == wanted["tool"]
         and all(str(given.get(key)).lower() == str(value).lower() for key, value in wanted.get("arguments", {}).items())
@@ -47,15 +49,19 @@ def score(path, folder):
         stage.start_watch(request, camera)
     stage.pause_watch(3)
     turns, total = [json.loads(line) for line in path.read_text("utf-8").splitlines() if line.strip()], 0
+    recalled = 0
     for wanted in turns:
         assistant = Assistant({name: cameras.get(name) for name in cameras.names}, tools=[turn_on_light])
         assistant.desk.watches = stage.watches
-        reply = assistant.meter.reply([assistant._system(), form_msg("user", wanted["say"])], assistant._tools)
+        reply = assistant.meter.reply([assistant._system(), form_msg("user", wanted["say"])], assistant.own_tools)
         total += (correct := right(reply.calls, wanted))
+        recalled += wanted["tool"] == "list_alerts" and len(reply.calls) == 1 and reply.calls[0].name in RECALLING
         if not correct and "untouched" not in path.name:
             print(wanted["say"], "->", [(c.name, c.arguments) for c in reply.calls] or reply.content, flush=True)
     stage.close()
     print(f"{path.name}: {total} of {len(turns)} right")
+    if recalled:
+        print(f"{recalled} more, labelled list_alerts, were answered from the journal instead")
 
 
 if __name__ == "__main__":

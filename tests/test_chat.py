@@ -72,7 +72,8 @@ def test_the_mcp_client_starts_a_watch_and_reads_its_alert(serve_model):
     async def converse():
         async with asyncio.timeout(120), Client(server) as client:
             offered = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
-            assert offered == {tool.name: tool["function"]["parameters"] for tool in Desk(None).tools()}
+            assert offered.items() >= {t.name: t["function"]["parameters"] for t in Desk(None).tools()}.items()
+            assert {"how_many", "remember", "plan_goal"} < offered.keys() and not any("forget" in n for n in offered)
             for name, arguments in ("look", {"camera": "attic"}), ("look", {"path": "x"}), ("dance", {}):
                 assert (await client.call_tool(name, arguments)).is_error
             started = await client.call_tool("start_watch", {"request": "Tell me about the next visitor."})
@@ -81,6 +82,8 @@ def test_the_mcp_client_starts_a_watch_and_reads_its_alert(serve_model):
                 await asyncio.sleep(0.2)
             words, _, image = alerts.content
             assert "1 alert so far" in words.text and base64.b64decode(image.data)[:2] == b"\xff\xd8"
+            while "0 people came" in (await client.call_tool("how_many", {"thing": "people"})).content[0].text:
+                await asyncio.sleep(0.2)
             (resource,) = (await client.list_resources()).resources
             assert (await client.read_resource(resource.uri)).contents[0].blob == image.data
             with pytest.raises(MCPError, match="no such picture"):

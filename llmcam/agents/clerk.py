@@ -5,279 +5,121 @@
 # %% auto #0
 __all__ = ['Clerk']
 
-# %% ../../nbs/agents/16_clerk.ipynb #e34b9d8d
-import random
+# %% ../../nbs/agents/16_clerk.ipynb #bbca65e3
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 
+from .coverage import short_name
 from .desk import Desk
+from .goals import Goals
+from .hindsight import Hindsight
+from .intents import Setting, read_intent
+from .referents import Referents, Unclear, named_in
+from .scope import on_record
 from .vocabulary import Vocabulary
-from .watch import Watch
-from ..base.words import clipped
-from ..core.guide import spoken_of
-from ..core.quantities import quantities
-from ..core.reader import any_of
+from .wishes import NOTE, revised, wishes
+from ..base.errors import LLMCamError
+from ..base.store import Store
 from ..llm.embedded import EmbeddedModel
 from ..llm.model import Call, Message, Model, Reply, Schema, call, text_of
+from ..memory.knowledge import KnowledgeBase
+from ..memory.wording import stems
 
-# %% ../../nbs/agents/16_clerk.ipynb #6f214722
-_ACTIONS = {
-    "see what is there now": "look",
-    "check a detail of the picture": "ask_image",
-    "be alerted when it happens": "start_watch",
-    "list the watches": "list_watches",
-    "hear what has happened": "list_alerts",
-    "change a watch": "change_watch",
-    "pause a watch": "pause_watch",
-    "resume a watch": "resume_watch",
-    "cancel a watch": "stop_watch",
-    "just talk": "",
-}
-_SOLVED = """what's out there at the moment? => see what is there now
-how many cars are on the drive => see what is there now
-is anybody in the kitchen? => see what is there now
-have a look at the yard => see what is there now
-anybody about? => see what is there now
-do you see the cat => see what is there now
-is the gate shut? => check a detail of the picture
-what colour is that van => check a detail of the picture
-is it snowing outside => check a detail of the picture
-what is he wearing? => check a detail of the picture
-let me know if a horse turns up => be alerted when it happens
-keep an eye on the shed for people => be alerted when it happens
-also warn me when the gate opens => be alerted when it happens
-ping me if nobody is at the desk for 10 min, and stop after 2 => be alerted when it happens
-when the dog comes, switch on the sprinkler => be alerted when it happens
-send a photo every hour => be alerted when it happens
-what are you monitoring? => list the watches
-which alerts have I set up => list the watches
-are some of them on hold? => list the watches
-is anything still active => list the watches
-did anyone come while I was away? => hear what has happened
-show my recent notifications => hear what has happened
-when was the last alert => hear what has happened
-what were those messages you sent => hear what has happened
-anything to report? => hear what has happened
-make it 5 minutes instead => change a watch
-actually, use cats rather than dogs => change a watch
-raise the limit on number 2 to six => change a watch
-mute the cat alerts for now => pause a watch
-put that one on hold => pause a watch
-ok, carry on with it => resume a watch
-turn the cat alerts back on => resume a watch
-unpause number 3 => resume a watch
-no need to look for the bus any more => cancel a watch
-stop the second one => cancel a watch
-kill them all => cancel a watch
-stop telling me about birds => cancel a watch
-thanks, that's great => just talk
-good evening => just talk
-what can you do? => just talk""".splitlines()
-_INTENTS = "A user talks to a camera assistant.\n\n" + "".join(
-    "User: {}\nThe user wants to {}\n\n".format(*line.split(" => "))
-    for line in random.Random(1).sample(_SOLVED, len(_SOLVED))
-)
-_OVERVIEW = (
-    r"\b(see|seeing|view|visible|there|going on|happening|look (at|in)|a look"
-    r"|anything|show|check|how many|what'?s (on|in|at))\b"
-)
-_DETAIL = r"\b(colou?r|wearing|doing|holding|carrying|open|closed|shut|weather|raining|read|says?|kind of|describe)\b"
-_DETAIL += r"|\b(does|do) (it|the \w+) look\b"
-_ABOUT_WATCHES = r"\b((what'?s|what is|anything|still) running|active|paused|watches|monitoring|alerts|notifications)\b"
-_ASKING = r"(what|whats|which|who|how many|did|has|have|was|were|is|are)\b"
-_CHANGE = (
-    r"\b(instead|make|change|rather|actually|update|raise|lower|increase|reduce|switch|extend|shorten|modify|edit|adjust"
-    r"|bump|should|too|as well|only|limit|(watch|number) \d|(that|the \w+) (one|watch))\b"
-)
-_ADDITION = (
-    r"(and |then |but )?((stop|quit|end) (after|at|when|once)|only|just once|at most|no more than|until|ignore)\b"
-)
+# %% ../../nbs/agents/16_clerk.ipynb #9aae26d8
+_WORDS_AS = {"ask_image": "question", "start_watch": "request", "plan_goal": "goal"}
+_LISTING = r"^(please )?(add|put)( a to-?do\W)? +| (to|on) (my|the|your) (to-?do list|to-?dos|list)\b"
 
 
-def _sentences(text: str) -> list[str]:
-    "`text` as separate wishes. A sentence that only limits the one before it stays with it."
-    parts: list[str] = []
-    for sentence in re.split(r"(?<=[.?!])\s+", text.strip()):
-        vague = re.search(r"\b(when|if) (it|he|she|they|so|that)\b|^(tell me|let me know)\W*$", sentence, re.I)
-        if parts and (vague or re.match(_ADDITION, sentence, re.I)):
-            parts[-1] += f" {sentence}"
-        else:
-            parts.append(sentence)
-    return [*parts[:3], " ".join(parts[3:])][: len(parts)]
+def _calls(action: str, sentence: str, clue: str, desk: Desk, found: Referents) -> list[Call]:
+    "The calls that do `action`. `clue` tells which cameras or watches are meant."
+    if action == "look":
+        return [call(action, camera=name) for name in found.named_cameras(clue)] or [call(action)]
+    if action in _WORDS_AS:
+        found.watch = None
+        return [call(action, **{_WORDS_AS[action]: sentence}, camera=name) for name in found.cameras(clue)]
+    if action == "change_watch":
+        watches = {number: desk.watches[number] for number in found.watches(action, clue)}
+        requests = {n: revised(w.request, sentence, Vocabulary(w.camera.labels)) for n, w in watches.items()}
+        return [call(action, watch=number, request=request) for number, request in requests.items()]
+    if action.endswith("_watch"):
+        return [call(action, watch=number) for number in found.watches(action, clue)]
+    arguments = {
+        "remember": {"text": re.sub(f"^{NOTE}", "", sentence, flags=re.I) or sentence},
+        "search_knowledge": {"query": sentence},
+        "revise_plan": {"correction": sentence},
+        "add_todo": {"text": re.sub(_LISTING, "", sentence, flags=re.I)},
+    }
+    return [call(action, **arguments.get(action, {}))] if action else []
 
-# %% ../../nbs/agents/16_clerk.ipynb #2fb3f40d
-def _revised(request: str, change: str, words: Vocabulary) -> str:
-    old, new = quantities(request), quantities(re.sub(_NUMBERED, "", change, flags=re.I))
-    text = old.text
-    limiting = re.search(r"\b(stop|quit|end|alerts|times|notifications|per|every)\b", new.text)
-    for before, after in (
-        (list(old.durations), list(new.durations)),
-        (old.clocks, new.clocks),
-        (old.numbers, new.numbers),
-    ):
-        if fresh := [value for value in after if value not in before]:
-            if not before or (limiting and limiting[0] not in old.text):
-                return f"{request.rstrip('. ')}, {new.text}"
-            place = before[-1] if limiting else next((value for value in before if value in after), before[0])
-            text = re.sub(rf"(?<![\d.:]){re.escape(place)}(?![\d:]| (sec|min|hour))", fresh[0], text, count=1)
-    things = words.mentioned(old.text)
-    if (fresh := [thing for thing in words.mentioned(new.text) if thing not in things]) and things:
-        both = re.search(r"\b(also|too|as well|add|include)\b", new.text)
-        text = words.replace(text, things[0], f"{things[0]} or {fresh[0]}" if both else fresh[0])
-    return text if text != old.text else f"{request.rstrip('. ')}, {new.text}"
+# %% ../../nbs/agents/16_clerk.ipynb #caa0bd47
+def _setting(sentence: str, desk: Desk, knowledge: KnowledgeBase, goals: Goals, previous: str) -> Setting:
+    words = Vocabulary(desk.cameras.get(desk.cameras.names[0]).labels)
+    noted = planned = False
+    with suppress(LLMCamError):
+        notes = [*knowledge.articles(), *knowledge.bearing_on(sentence, datetime.now().astimezone())]
+        asked = stems(sentence) - stems(" ".join(desk.cameras.names))
+        noted = any(asked & stems(" ".join((str(note), *note.keywords))) for note in notes)
+    with suppress(LLMCamError):
+        planned = bool(goals.plans)
+    states = [watch.state for watch in desk.watches.values() if not watch.stopped]
+    return Setting(words, states, [tool.name for tool in desk.user_tools], noted, planned, previous)
 
-
-_NUMBERED = r"(?:watch|number|no\.|#) ?#?(\d+)"
-
-# %% ../../nbs/agents/16_clerk.ipynb #9eade148
-_ORDINALS = {"first": 0, "second": 1, "third": 2, "fourth": 3, "fifth": 4, "last": -1, "latest": -1, "newest": -1}
-_HELP = "At your service. Ask what a camera sees, say what to watch for, or list, change, pause or stop a watch."
-_COMMON = {"when", "tell", "know", "alert", "stop", "watch", "that", "there", "with", "about", "after", "camera"}
+# %% ../../nbs/agents/16_clerk.ipynb #61a2aff6
+_HELP = "At your service. Ask what a camera sees or saw, say what to watch for or to remember, "
+_HELP += "or list, change, pause or stop a watch."
 
 
-def _fit(watch: Watch, said: str) -> int:
-    "How much of `said` is about `watch`: its thing, its camera, and other words of its request."
-    things = Vocabulary(watch.camera.labels).mentioned
-    words = set(re.findall(r"[a-z]{4,}", said)) & set(re.findall(r"[a-z]{4,}", watch.request.lower()))
-    return (
-        2 * bool(set(things(said)) & set(things(watch.request)))
-        + (watch.camera.name.lower() in said)
-        + len(words - _COMMON)
-    )
-
-
-class _Unclear(Exception):
-    "The user has to be asked."
-
-
-class _Referents:
-    "Finds the cameras and watches that a sentence is about, and makes the calls."
-
-    def __init__(self, desk: Desk):
-        self._desk = desk
-        self._camera: str | None = None  # Those last spoken of
-        self._watch: int | None = None
-        self._unanswered: tuple[str, str] | None = None  # The action and the words about which it asked back
-
-    def _calls(self, tool: str, sentence: str, clue: str) -> list[Call]:
-        self._unanswered = tool, sentence
-        if tool == "look":
-            named = self._named_cameras(clue)
-            calls = [call(tool, camera=name) for name in named] or [call(tool)]
-        elif tool in ("ask_image", "start_watch"):
-            words = {"question" if tool == "ask_image" else "request": sentence}
-            calls, self._watch = [call(tool, **words, camera=name) for name in self._which_cameras(clue)], None
-        elif tool == "change_watch":
-            watches = {number: self._desk.watches[number] for number in self._which_watches(tool, clue)}
-            calls = [
-                call(tool, watch=n, request=_revised(w.request, sentence, Vocabulary(w.camera.labels)))
-                for n, w in watches.items()
-            ]
-        elif tool.endswith("_watch"):
-            calls = [call(tool, watch=number) for number in self._which_watches(tool, clue)]
-        else:
-            calls = [call(tool)] if tool else []
-        self._unanswered = None
-        return calls
-
-    def _named_cameras(self, text: str) -> list[str]:
-        plain = re.sub(r"[_-]", " ", text.lower())
-        named = [
-            n
-            for n in self._desk.cameras.names
-            if re.search(rf"(?<!\w){re.escape(re.sub(r'[_-]', ' ', n.lower()))}(?!\w)", plain)
-        ]
-        self._camera = named[0] if named else self._camera
-        return named
-
-    def _which_cameras(self, text: str) -> list[str]:
-        names = self._desk.cameras.names
-        if len(names) == 1 or re.search(r"\b(all|both|any|every) (of )?(the )?cam", text.lower()):
-            return names
-        if named := self._named_cameras(text) or ([self._camera] if self._camera else []):
-            return named
-        raise _Unclear(f"Which camera: {', '.join(names)}?")
-
-    def _which_watches(self, tool: str, text: str) -> list[int]:
-        said = quantities(text).text
-        live = {
-            n: w
-            for n, w in self._desk.watches.items()
-            if not w.stopped and (tool != "resume_watch" or w.state == "paused")
-        }
-        if not live:
-            raise _Unclear("No watch is running.")
-        if numbers := re.findall(_NUMBERED, said) or (
-            [] if tool == "change_watch" else quantities(text).numbers[:1] * bool(re.search(r"\d", text))
-        ):
-            found = [int(float(number)) for number in numbers]
-        elif ordinal := re.search(rf"\b({'|'.join(_ORDINALS)}) (1|watch|alert)", said):
-            found = list(live)[_ORDINALS[ordinal[1]] :][:1]
-        else:
-            fit = {number: _fit(watch, said) for number, watch in live.items()}
-            found = [n for n in live if fit[n] == max(fit.values())]
-            if len(found) > 1 and not re.search(r"\b(all|both|everything|watches|them)\b", said):
-                vague = not max(fit.values()) and (tool == "change_watch" or re.search(r"\b(that|it|this)\b", said))
-                found = [self._watch if self._watch in live else max(live)] if vague else []
-        if not found:
-            raise _Unclear(f"Which one?\n{self._desk.list_watches()}")
-        self._watch = found[-1]
-        return found
-
-# %% ../../nbs/agents/16_clerk.ipynb #bcc61f8e
-class Clerk(_Referents, Model):
+class Clerk(Model):
     "The embedded model, as the main agent."
 
-    def __init__(self, model: EmbeddedModel, desk: Desk):
-        super().__init__(desk)
-        self.name, self._model = model.name, model
+    def __init__(self, model: EmbeddedModel, desk: Desk, knowledge: KnowledgeBase, goals: Goals):
+        self.name, self._model, self._desk, self._knowledge, self._goals = model.name, model, desk, knowledge, goals
+        self._found, self._hindsight, self._previous = Referents(desk), Hindsight(model), ""
+        self._unanswered: tuple[str, str] | None = None  # The action and the words about which it asked back
 
     def reply(self, messages: Sequence[Message], tools: Sequence[Schema] = ()) -> Reply:
         if messages[-1]["role"] == "tool":
             last = max(i for i, message in enumerate(messages) if message["role"] == "assistant")
-            return Reply(
-                "\n".join(text_of(m).removeprefix("Error: ") or "Done." for m in messages[last + 1 :]), requests=0
-            )
-        text, asked, self._unanswered = text_of(messages[-1]), self._unanswered, None
+            results = [text_of(message).removeprefix("Error: ") or "Done." for message in messages[last + 1 :]]
+            return Reply("\n".join(results), requests=0)
         replies: list[Reply] = []
         try:
-            if asked and len(text.split()) <= 4 and (self._named_cameras(text) or re.search(r"\d", text)):
-                return Reply(
-                    calls=tuple(self._calls(asked[0], asked[1], re.sub(r"^\W*(\d+)", r"watch \1", text))), requests=0
-                )
-            calls = [made for sentence in _sentences(text) for made in self._read(sentence, replies)]
-        except _Unclear as question:
-            replies.append(Reply(str(question), requests=0))
-            calls = []
-        else:
-            replies += [] if calls else [Reply(_HELP, requests=0)]
+            calls, words = self._answer(text_of(messages[-1]), replies), _HELP
+        except Unclear as question:
+            calls, words = [], str(question)
         tokens, requests = sum(r.prompt_tokens for r in replies), sum(r.requests for r in replies)
-        return Reply("" if calls else replies[-1].content, tuple(calls), tokens, requests=requests)
+        return Reply("" if calls else words, tuple(calls), tokens, requests=requests)
+
+    def _answer(self, text: str, replies: list[Reply]) -> list[Call]:
+        asked, self._unanswered = self._unanswered, None
+        if asked and len(text.split()) <= 4 and (self._found.named_cameras(text) or re.search(r"\d", text)):
+            return self._do(*asked, re.sub(r"^\W*(\d+)", r"watch \1", text))
+        return [made for sentence in wishes(text) for made in self._read(sentence, replies)]
 
     def _read(self, sentence: str, replies: list[Reply]) -> list[Call]:
-        own = {f"run {t.name}": t for t in self._desk.user_tools if spoken_of(t.name, sentence)}
-        live = [w for w in self._desk.watches.values() if not w.stopped]
-        said, words = sentence.lower(), Vocabulary(self._desk.cameras.get(self._desk.cameras.names[0]).labels)
-        countable = words.mentioned(said) and not re.search(_DETAIL, said)
-        visual = words.mentioned(said) or not re.search(_ABOUT_WATCHES, said)
-        possible = {
-            "start_watch": not re.match(_ASKING, said) or re.search(r"\b(if|when\w*) \w|\b(me|us)\b.", said[5:]),
-            "list_watches": not re.search(r"\b(sent|notified|happened|earlier|missed)\b", said),
-            "look": countable or (visual and re.search(_OVERVIEW, said) and not re.search(_DETAIL, said)),
-            "ask_image": visual and not (countable and re.search(r"how many|count|\bany(one|body)\b", said)),
-            "change_watch": live and re.search(_CHANGE, said) and not re.search(r"\b(new|another) (watch|alert)", said),
-            "list_alerts": not (countable and re.match(r"(is|are)\b", said)),  # That asks about the present.
-            "pause_watch": live,
-            "": not words.mentioned(said),  # A sentence about something that a camera can see is no small talk.
-            "resume_watch": [w for w in live if w.state == "paused"],
-        }
-        options = [words for words, tool in _ACTIONS.items() if possible.get(tool, True)]
-        hint = "".join(
-            f"User: {tool.name.replace('_', ' ')} please\nThe user wants to {words}\n\n" for words, tool in own.items()
-        )
-        prompt = f"{hint}User: {clipped(sentence, 400)}\nThe user wants to"
-        replies.append(choice := self._model.write(_INTENTS, prompt, f" {any_of([*options, *own])}\n"))
-        if choice.content in own:
-            replies.append(self._model.fill([{"role": "user", "content": sentence}], own[choice.content]))
+        setting = _setting(sentence, self._desk, self._knowledge, self._goals, self._previous)
+        follow_up = self._hindsight.follow_up if self._previous == "recall" else None
+        if follow_up and (again := follow_up(sentence, setting.words, self._past_camera(sentence))):
+            return [call(again[0], **again[1])]
+        self._previous, choice = read_intent(self._model, sentence, setting)
+        replies.append(choice)
+        if own := next((tool for tool in self._desk.user_tools if self._previous == f"run {tool.name}"), None):
+            replies.append(self._model.fill([{"role": "user", "content": sentence}], own))
             return list(replies[-1].calls)
-        return self._calls(_ACTIONS[choice.content], sentence, sentence)
+        if self._previous == "recall":
+            tool, arguments, choice = self._hindsight.read(sentence, setting.words, self._past_camera(sentence))
+            replies.append(choice)
+            return [call(tool, **arguments)]
+        return self._do(self._previous, sentence, sentence)
+
+    def _do(self, action: str, sentence: str, clue: str) -> list[Call]:
+        self._unanswered = action, sentence
+        calls, self._unanswered = _calls(action, sentence, clue, self._desk, self._found), None
+        return calls
+
+    def _past_camera(self, sentence: str) -> str | None:
+        "The one camera that `sentence` names, be it in use or only on record."
+        named = named_in(sentence, [*self._desk.cameras.names, *on_record(Store())])
+        return named[0] if len(set(map(short_name, named))) == 1 else None

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Cameras', 'Desk']
 
-# %% ../../nbs/agents/15_desk.ipynb #405000be
+# %% ../../nbs/agents/15_desk.ipynb #57ca8f8e
 import itertools
 import json
 import logging
@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from .lookout import in_view
+from .recorder import Recorder, recording
 from .starting import Notify, channels, resume, watch
 from .watch import Watch
 from ..base.config import config
@@ -29,7 +30,7 @@ from ..llm.model import Model
 from ..vision.camera import Camera
 from ..vision.zones import Zone
 
-# %% ../../nbs/agents/15_desk.ipynb #e878bcc1
+# %% ../../nbs/agents/15_desk.ipynb #3e5356f4
 _MAX_ZONES = 50
 
 
@@ -41,6 +42,7 @@ class Cameras:
         self._sources = dict(sources or {name: name for name in config().cameras} or {"webcam": 0})
         self._weights, self._lock, self._store = weights, threading.Lock(), Store()
         self._open: dict[str, Camera] = {}
+        self._recorders: dict[str, tuple[Recorder, ExitStack]] = {}
         with ExitStack() as undo:
             undo.callback(self.close)
             for name in self._sources:
@@ -51,8 +53,8 @@ class Cameras:
     def names(self) -> list[str]:
         return list(self._sources)
 
-    def get(self, name: str | None = None) -> Camera:
-        "The camera called `name`, which may be left out if there is only one."
+    def get(self, name: str | None = None, play: bool = False) -> Camera:
+        "The camera called `name`, which may be left out if there is only one. With `play`, it is set playing."
         if not name and len(self._sources) > 1:
             raise LLMCamError(f"Which camera? There are: {', '.join(self._sources)}.")
         key = next((key for key in self._sources if not name or key.lower() == name.strip().lower()), None)
@@ -61,14 +63,9 @@ class Cameras:
         with self._lock:
             source, camera = self._sources[key], self._open.get(key)
             if camera is None or (camera.ended and camera.source and camera is not source):
-                camera = (
-                    source
-                    if isinstance(source, Camera)
-                    else Camera(source, name=key, weights=self._weights, patient=True, cluster=self.cluster)
-                )
-                camera.name, self._open[key] = key, camera
-                for zone, points in self._store.rows("SELECT name, points FROM zones WHERE camera = ?", key):
-                    camera.zones[zone] = Zone(zone, json.loads(points))
+                camera = self._open[key] = self._opened(key)
+            if play or camera.latest:
+                self._recorders[key][0].start()
             return camera
 
     def set_zone(self, camera: str, name: str, points: Sequence[Sequence[float]] | None) -> None:
@@ -85,9 +82,23 @@ class Cameras:
 
     def close(self) -> None:
         "Close those that were opened here."
+        for _, lease in self._recorders.values():
+            lease.close()
         for name, camera in self._open.items():
             if camera is not self._sources[name]:
                 camera.close()
+
+    def _opened(self, name: str) -> Camera:
+        camera = self._sources[name]
+        if not isinstance(camera, Camera):
+            camera = Camera(camera, name=name, weights=self._weights, patient=True, cluster=self.cluster)
+        camera.name, lease = name, ExitStack()
+        for zone, points in self._store.rows("SELECT name, points FROM zones WHERE camera = ?", name):
+            camera.zones[zone] = Zone(zone, json.loads(points))
+        if name in self._recorders:
+            self._recorders[name][1].close()
+        self._recorders[name] = lease.enter_context(recording(camera)), lease
+        return camera
 
 # %% ../../nbs/agents/15_desk.ipynb #d161c7e2
 _KEPT_ENDED, _READING = 20, 50  # Ended watches that stay listed; seconds to wait for a reading
@@ -153,7 +164,7 @@ class _Watches:
             except Exception as error:
                 logging.getLogger("llmcam").error("A listener failed: %s", one_line(error))
 
-# %% ../../nbs/agents/15_desk.ipynb #293bc679
+# %% ../../nbs/agents/15_desk.ipynb #e2558c03
 class Desk(_Watches):
     "What an assistant can do."
 
@@ -168,12 +179,12 @@ class Desk(_Watches):
         camera: str | None = None,  # Its name; all of them if left out
     ) -> str:
         "Count the people, animals, vehicles and everyday objects in view right now."
-        cameras = [self.cameras.get(name) for name in ([camera] if camera else self.cameras.names)]
+        cameras = [self.cameras.get(name, play=True) for name in ([camera] if camera else self.cameras.names)]
         return " ".join(f"In view of {each.name}: {in_view(each.look())}." for each in cameras)
 
     def ask_image(self, question: str, camera: str | None = None) -> str:
         "Ask a vision model about the present picture, for what counting objects cannot tell."
-        return self.cameras.get(camera).ask_image(question)
+        return self.cameras.get(camera, play=True).ask_image(question)
 
     def start_watch(
         self,

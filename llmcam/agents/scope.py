@@ -22,7 +22,7 @@ from ..base.words import clipped
 from ..memory.journal import Journal, Memory
 from ..memory.memories import Filter
 
-# %% ../../nbs/agents/24_scope.ipynb #76ed589a
+# %% ../../nbs/agents/24_scope.ipynb #17de9aa8
 @dataclass(frozen=True)
 class Scope:
     "Some cameras in a period."
@@ -46,8 +46,8 @@ class Scope:
 
     def labels(self, thing: str | None) -> list[str]:
         "The labels that the word `thing` stands for; without one, all that are on record."
-        rows = self.journal.store.rows("SELECT DISTINCT label FROM memories WHERE label NOT NULL AND camera NOT NULL")
-        seen = [row[0] for row in rows]
+        sql = "SELECT DISTINCT label FROM memories WHERE kind IN ('arrival', 'departure', 'status') AND label NOT NULL"
+        seen = [row[0] for row in self.journal.store.rows(sql)]
         words = Vocabulary(dict.fromkeys([*seen, *self.known, "person"]))
         named = [thing, *words.mentioned(thing)] if thing else []
         return list(dict.fromkeys(label for word in named for label in words.resolve(word))) if thing else seen

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SubAgent', 'Books']
 
-# %% ../../nbs/agents/12_subagent.ipynb #91de2295
+# %% ../../nbs/agents/12_subagent.ipynb #834668c3
 import itertools
 import logging
 import threading
@@ -17,6 +17,7 @@ import numpy as np
 
 from .lookout import Lookout, Sight
 from .records import Record
+from .reminders import Reminders
 from ..base.config import config
 from ..base.errors import LLMCamError
 from ..base.store import StoreError
@@ -27,12 +28,13 @@ from ..core.reports import Listener, Notification, Planned, Status, Stopped
 from ..core.stream import StreamThread
 from ..core.waiting import Event
 from ..delivery.outbox import outbox
+from ..llm.embedded import EmbeddedModel
 from ..llm.model import Model
 from ..llm.vision import Vision
 from ..vision.camera import Camera
 from ..vision.drawing import jpeg, save_snapshot
 
-# %% ../../nbs/agents/12_subagent.ipynb #1faf475f
+# %% ../../nbs/agents/12_subagent.ipynb #679bab61
 _log, _numbers = logging.getLogger("llmcam"), itertools.count(1)
 
 
@@ -56,6 +58,7 @@ class SubAgent:
             waiter=self.lookout,
             budget=budget,
             listener=listener,
+            recollect=Reminders(camera.labels, memories=not isinstance(model, EmbeddedModel)),
         )
         if self._vision.hosted:  # Even where the language model is free
             self.stream.meter.budget = budget

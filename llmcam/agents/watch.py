@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['running', 'Watch']
 
-# %% ../../nbs/agents/13_watch.ipynb #e028e5cc
+# %% ../../nbs/agents/13_watch.ipynb #152f994f
 import logging
 import threading
 from collections import deque
@@ -16,6 +16,7 @@ from typing import Any, Self
 
 from .display import show_live, watch_card
 from .lookout import Lookout
+from .recorder import recording
 from .records import Record
 from .rehearsal import checked, rehearse
 from .subagent import Books, SubAgent
@@ -27,7 +28,7 @@ from ..core.stream import current_stream
 from ..llm.model import Model
 from ..vision.camera import Camera
 
-# %% ../../nbs/agents/13_watch.ipynb #7f11472d
+# %% ../../nbs/agents/13_watch.ipynb #738700a1
 running: dict[str, Any] = {}
 _FLUSH, _log = 30, logging.getLogger("llmcam")
 
@@ -59,6 +60,7 @@ class _Life:
     def _start(self, cleanup: ExitStack) -> Self:
         "Start, and take over what `cleanup` holds."
         self._record.save()
+        self._recorder = cleanup.enter_context(recording(self.camera))
         cleanup.callback(self._agent.lookout.close)
         if planned := self._books.restore():
             self._report(planned)
@@ -75,7 +77,10 @@ class _Life:
         if isinstance(report, Notification):
             self._alerts.append(report)
         self._books.keep(report if isinstance(report, Notification | Status) else None)
-        if isinstance(report, Planned):
+        if isinstance(report, Notification):
+            self._recorder.alert(report)
+        elif isinstance(report, Planned):
+            self._recorder.start()  # No sooner, or a recording would play while the request is read.
             self.plan = report
             self._read.set()
         elif isinstance(report, Declined):

@@ -171,7 +171,7 @@ def _mcp(
     with _assistant(camera, notify, model=model, weights=weights, cluster=cluster) as assistant:
         serve_stdio(assistant)
 
-# %% ../../nbs/app/09_cli.ipynb #145e557b
+# %% ../../nbs/app/09_cli.ipynb #253d833a
 @app.command("events")
 def _events(
     camera: _Camera = "0",
@@ -203,6 +203,20 @@ def _history(
         terminal.show_entry(entry)
     if not entries:
         terminal.say("History", "Nothing has been sent yet.", aside=True)
+
+
+@app.command("forget")
+def _forget(
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Such as 12h, 30d or 2w. 0s is everything.")
+    ] = None,
+    camera: Annotated[str | None, typer.Option(metavar="NAME", help="As `history` shows it.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+) -> None:
+    "Delete memories, alerts and pictures by age, by camera, or both."
+    from llmcam.app.erasing import run_forget
+
+    raise typer.Exit(run_forget(Terminal(), older_than, camera, yes))
 
 
 @app.command("doctor")

@@ -60,9 +60,9 @@ async def _read_resource(context: Any, params: types.ReadResourceRequestParams) 
         raise MCPError(types.INVALID_PARAMS, "There is no such picture. List the resources for those that are kept.")
     return types.ReadResourceResult(contents=[types.BlobResourceContents(uri=params.uri, blob=blob, mime_type=_JPEG)])
 
-# %% ../../nbs/app/07_mcp.ipynb #0d894c48
+# %% ../../nbs/app/07_mcp.ipynb #7fc7eb07
 def _call(assistant: Assistant, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-    tools = {tool.name: tool for tool in assistant.desk.tools()}
+    tools = {tool.name: tool for tool in assistant.own_tools}
     try:
         if name not in tools:
             raise LLMCamError(f"There is no tool {clipped(name, 64)!r}. {suggest(name[:64], tools)}")
@@ -78,10 +78,10 @@ def _call(assistant: Assistant, name: str, arguments: dict[str, Any]) -> types.C
 
 
 def mcp_server(assistant: Assistant) -> Server[Any]:
-    "A server of the tools of `assistant`'s desk."
+    "A server of `assistant`'s own tools."
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        specs = [tool["function"] for tool in assistant.desk.tools()]
+        specs = [tool["function"] for tool in assistant.own_tools]
         tools = [types.Tool(name=s["name"], description=s["description"], input_schema=s["parameters"]) for s in specs]
         return types.ListToolsResult(tools=tools)
 

@@ -5,18 +5,19 @@
 # %% auto #0
 __all__ = ['spoken_of', 'Situation', 'Guide', 'text_parameter']
 
-# %% ../../nbs/core/12_guide.ipynb #d62edb7e
+# %% ../../nbs/core/12_guide.ipynb #ac8349fc
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from .briefing import Recollection
 from .fn_to_schema import Tool
 from .reader import Reader, any_of
 from .waiting import Event
 from ..llm.embedded import EmbeddedModel
 from ..llm.model import Message, Model, Reply, Schema, call, text_of
 
-# %% ../../nbs/core/12_guide.ipynb #f857210c
+# %% ../../nbs/core/12_guide.ipynb #9014575b
 _EXAMPLES = """Does the event deserve the alert that was requested?
 
 Request: tell me when an email about the invoice comes
@@ -68,6 +69,11 @@ Event: read_inbox returned "Invoice 118 is overdue".
 Action: notify
 
 """
+_EXCUSED = """Request: tell me when a van stops. Note: Milk is delivered on Fridays at 6. Do not report that.
+Event: A van appeared. It is Friday 06:05.
+Action: pass
+
+"""
 
 
 def spoken_of(tool: str, request: str) -> bool:
@@ -76,11 +82,11 @@ def spoken_of(tool: str, request: str) -> bool:
     return sum(bool(re.search(rf"(?<![a-z]){part}", request.lower())) for part in parts) > len(parts) / 2
 
 
-def _menu(actions: Sequence[str], open_ended: bool) -> str:
+def _menu(actions: Sequence[str], open_ended: bool, excused: bool = False) -> str:
     notify = f"({any_of(actions)}, ){{0,{len(actions)}}}notify"
-    return f" ({notify}(, stop)?|pass|stop)\n" if open_ended else f" {notify}\n"
+    return f" ({notify}(, stop)?|pass|stop)\n" if open_ended else f" ({notify}{'|pass' * excused})\n"
 
-# %% ../../nbs/core/12_guide.ipynb #77536059
+# %% ../../nbs/core/12_guide.ipynb #25393fed
 @dataclass(frozen=True)
 class Situation:
     "What a sub-agent's turn is about."
@@ -90,6 +96,15 @@ class Situation:
     event: Event | None = None
     facts: str = ""
     open_ended: bool = False  # Part of the request is left for the model to judge
+    recalled: Recollection = Recollection()
+
+    def question(self, event: Event) -> str:
+        "What to do about `event`. A note that is no excuse is left out where it could sway the choice."
+        notes = self.recalled.excuse or ("" if self.open_ended else " ".join(self.recalled.notes))
+        request, text = self.request, f"{event.text}{f' {self.facts}' * self.open_ended}"
+        if notes:
+            request, text = f"{request} Note: {notes}", f"{text} It is {event.time.astimezone():%A %H:%M}."
+        return f"{_EXCUSED * bool(self.recalled.excuse)}Request: {request}\nEvent: {text}\nAction:"
 
 
 def _role(tools: Sequence[Schema], role: str | None) -> list[Tool]:
@@ -117,14 +132,15 @@ class Guide(Model):
         return self._model.reply(messages, [tool for tool in tools if tool["function"]["name"] != "wait_for"])
 
     def _decide(self, event: Event, tools: Sequence[Schema]) -> Reply:
-        request, open_ended = self.situation.request, self.situation.open_ended
+        request, excuse = self.situation.request, self.situation.recalled.excuse
         actions = {t.name: t for t in _role(tools, None) if t.name != event.trigger.tool and spoken_of(t.name, request)}
-        prompt = f"Request: {request}\nEvent: {event.text}{f' {self.situation.facts}' * open_ended}\nAction:"
-        reply = self._model.write(_EXAMPLES, prompt, _menu(list(actions), open_ended))
+        menu = _menu(list(actions), self.situation.open_ended, bool(excuse))
+        reply = self._model.write(_EXAMPLES, self.situation.question(event), menu)
         calls = []
         for choice in dict.fromkeys(reply.content.split(", ")):
             if choice == "pass":
-                calls.append(call("let_pass", reason="The model judged that it is not what was asked for."))
+                reason = f"A note says: {excuse}" if excuse else "The model judged that it is not what was asked for."
+                calls.append(call("let_pass", reason=reason))
             elif choice == "notify":
                 calls += [
                     call(tool.name, **dict.fromkeys(text_parameter(tool), event.text))
