@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from .scene import Box, Thing, area, shared
 from .tracker import Tracker
 
-# %% ../../nbs/vision/18_attention.ipynb #bd77fbbf
+# %% ../../nbs/vision/18_attention.ipynb #60178f45
 def extent(box: Box) -> float:
     "The longer side of `box`, as a share of the frame's."
     return max(box[2] - box[0], box[3] - box[1])
@@ -37,7 +37,7 @@ def _patience(change: Box, things: Sequence[Thing]) -> float:
     known = [thing.box for thing in things if thing.visible and (thing.arrived or thing.label == "person")]
     for box in known:
         if extent(box) >= SMALL and _share(change, box, 0.1) > 0.9:
-            return 1.9 if area(change) < 0.6 * area(box) and not _at_edge(box) else 0.5
+            return 1.9 if area(change) < 0.6 * area(box) and not _at_edge(box) else 0.7
     return 0.3 if sum(_share(change, box, 0.6) for box in known) > 0.8 else 0.0
 
 # %% ../../nbs/vision/18_attention.ipynb #1fe2e421
@@ -57,7 +57,7 @@ def _around(boxes: Sequence[Box]) -> Box:
     top, bottom = _span(min(box[1] for box in boxes), max(box[3] for box in boxes))
     return left, top, right, bottom
 
-# %% ../../nbs/vision/18_attention.ipynb #ce108e37
+# %% ../../nbs/vision/18_attention.ipynb #dc1bf48f
 # The whole picture's longer side in pixels, as the detector would see it
 _COARSE, REDUCED, FULL, _CLOSE = 224, 384, 640, 1280
 
@@ -73,8 +73,8 @@ class Focus:
 def _focus(boxes: Sequence[Box], smallest: float, pixels: int, known: bool = False) -> Focus:
     "The focus on `boxes`, where the `smallest` extent matters, in a picture whose longer side has so many `pixels`."
     region = _around(boxes)
-    if smallest < 0.08 and area(region) < 0.15:
-        return Focus(region, max(FULL, min(_CLOSE, pixels)))
+    if smallest < 0.08 and area(region) < 0.15 and pixels >= 1.5 * FULL:
+        return Focus(region, min(_CLOSE, pixels))
     return Focus(region, FULL if smallest < SMALL else _COARSE if smallest > 0.5 and known else REDUCED)
 
 # %% ../../nbs/vision/18_attention.ipynb #eb671818

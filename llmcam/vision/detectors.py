@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Detector', 'OpenVINODetector', 'UltralyticsDetector', 'HubDetector']
 
-# %% ../../nbs/vision/11_detectors.ipynb #1b01fb35
+# %% ../../nbs/vision/11_detectors.ipynb #7d01dd20
 import math
 import os
 from abc import ABC, abstractmethod
@@ -75,7 +75,7 @@ def _fit(image: np.ndarray, size: int) -> tuple[np.ndarray, int, int]:
     padded[:height, :width] = cv2.resize(image, (width, height))
     return padded, width, height
 
-# %% ../../nbs/vision/11_detectors.ipynb #4088a938
+# %% ../../nbs/vision/11_detectors.ipynb #cd3abe96
 def _decode(output: np.ndarray) -> np.ndarray:
     "Rows of left, top, right, bottom, confidence and label from YOLO's columns of candidates."
     rows = output[:, output[4:].max(0) >= _FLOOR].T
@@ -88,7 +88,7 @@ def _decode(output: np.ndarray) -> np.ndarray:
     keep = cv2.dnn.NMSBoxesBatched(np.hstack([corner, size]).tolist(), scores.tolist(), labels.tolist(), _FLOOR, 0.6)
     return np.column_stack([corner, corner + size, scores, labels])[list(keep)]
 
-
+# %% ../../nbs/vision/11_detectors.ipynb #677c678f
 class OpenVINODetector(Detector):
     "A YOLO export, run on the CPU."
 
