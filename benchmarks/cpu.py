@@ -23,8 +23,11 @@ def cpu(workshop, options):
     table = Table("CPU seconds, start-up excluded", *heads)
     for name in options.clips:
         clip = workshop.clip(name)
-        ours = workshop.result("llmcam", clip)
-        theirs = {baseline: workshop.result(baseline, clip)["cpu"] for baseline in options.baselines}
+        runs, theirs = [], {}
+        for baseline in options.baselines:  # In turns, because a shared machine's speed drifts.
+            runs.append(workshop.result("llmcam", clip))
+            theirs[baseline] = workshop.result(baseline, clip)["cpu"]
+        ours = sorted(runs, key=lambda run: run["cpu"])[len(runs) // 2]
         cells, verdict = [f"{seconds:.1f} ({seconds / ours['cpu']:.2f})" for seconds in theirs.values()], ""
         if (times := TIMES_LESS.get(name)) and "torch" in theirs:
             met = theirs["torch"] >= times * ours["cpu"]

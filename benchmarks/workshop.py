@@ -58,7 +58,6 @@ class Workshop:
     def __init__(self, clips, folder, seconds=None):
         self.clips, self.folder, self.seconds = clips.resolve(), folder.resolve(), seconds
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._ours = {}
 
     def original(self, name):
         if not (path := self.clips / f"{name}.mp4").is_file():
@@ -66,7 +65,7 @@ class Workshop:
         return path
 
     def clip(self, name):
-        """The clip `name`, cut to `seconds`. With -1080p after it, a copy of at most 3 minutes at that height."""
+        """The clip `name`, cut to `seconds`. With -1080p after it, a copy of the first minute at that height."""
         source, large = self.original(name.removesuffix("-1080p")), name.endswith("-1080p")
         if not (large or self.seconds):
             return source
@@ -76,15 +75,14 @@ class Workshop:
                 raise LLMCamError("Copies of the clips are made with ffmpeg. Install it, or name other clips.")
             coding = "-vf scale=-2:1080 -c:v libx264 -preset veryfast -pix_fmt yuv420p" if large else "-c copy"
             part = self.folder / "part.mp4"
-            run("ffmpeg", "-nostdin", "-y", "-i", source, "-t", self.seconds or 180, "-an", *coding.split(), part)
+            run("ffmpeg", "-nostdin", "-y", "-i", source, "-t", self.seconds or 60, "-an", *coding.split(), part)
             part.rename(path)
         return path
 
     def result(self, contender, clip):
-        """The CPU seconds and the looks of llmcam, torch, openvino or decoding. llmcam's are never kept on disk."""
+        """The CPU seconds and the looks of llmcam, torch, openvino or decoding. llmcam's are never kept."""
         if contender == "llmcam":
-            self._ours[clip] = self._ours.get(clip) or run_script("contenders.py", "llmcam", clip)
-            return self._ours[clip]
+            return run_script("contenders.py", "llmcam", clip)
         path = self.folder / f"{clip.stem}-{contender}.json"
         if not path.exists():
             if contender == "decoding":
