@@ -16,7 +16,7 @@ from ..core.reader import any_of
 from ..llm.embedded import EmbeddedModel
 from ..llm.model import Reply
 
-# %% ../../nbs/agents/28_hindsight.ipynb #18f435f9
+# %% ../../nbs/agents/28_hindsight.ipynb #1aa5e1f2
 _QUERIES: dict[str, tuple[str, dict[str, str]]] = {
     "an overview": ("what_happened", {}),
     "the alerts": ("list_alerts", {}),
@@ -40,6 +40,7 @@ how often did the cat go out => a count of departures
 has the cow been around lately => the time of a sighting
 what time did the first guest get here => the time of an arrival
 were there any notifications => the alerts
+who was here on Sunday => an overview
 number of visitors while I was out => a count of arrivals
 find what was said about the ladder => a search""".splitlines()
 _EXAMPLES = "Questions about what a camera saw.\n\n" + "".join(
@@ -62,33 +63,27 @@ def _thing(said: str, words: Vocabulary, before: str | None) -> str | None:
         return before
     return "person" if re.search(r"\b(who|he|she)\b", said) and "person" in words.labels else None
 
-# %% ../../nbs/agents/28_hindsight.ipynb #fc90ee57
+# %% ../../nbs/agents/28_hindsight.ipynb #23b3e2d3
 _GOING = r"\b(leav\w+|left|depart\w*|exit\w*|disappear\w*|gone|(go|went|dr[io]ve|walk\w*|head\w*|t[ao]+ke?) "
 _GOING += r"(out|off|away|home))\b|\b(go|went)\W*$"
-_COMING = r"\b(c[ao]me|arriv\w+|enter\w*|visit\w*|(show|turn|pull)\w* (up|in)|g[eo]t (here|in|home|back))\b"
 
 
 def _offered(said: str, thing: str | None) -> list[str]:
-    going, coming = (
-        re.search(_GOING, re.sub(r"\b(since|after) (i|we) \w+|was (gone|out)", "", said)),
-        re.search(_COMING, said),
-    )
+    going = re.search(_GOING, re.sub(r"\b(since|after) (i|we) \w+|was gone", "", said))
     counting = re.search(r"\b(how many|how often|number of|count)\b", said)
     timing = re.search(r"\b(when(?! (i|we) )|what time|how long)\b", said)
-    alerts = re.search(r"\b(alert|notif|messag|sent|send|ping|report|warn)", said)
-    talk = re.search(r"\b(about|search|find|mention\w*|said|say|discuss\w*|ask\w*|reflect\w*)\b", said)
-    sighted = (timing or thing) and not (counting or alerts)
+    sighted = (timing or thing) and not counting
     possible = {
-        "an overview": not (counting or timing or thing or talk),
-        "the alerts": alerts,
-        "a search": talk and not counting,
-        "a count of arrivals": counting and not alerts and (coming or not going),
+        "an overview": not (counting or timing) and thing in (None, "person"),
+        "the alerts": re.search(r"\b(alert|notif|messag|sent|send|ping|report|warn)", said),
+        "a search": re.search(r"\b(about|search|find|mention|said|say|discuss|ask|reflect)", said),
+        "a count of arrivals": counting,
         "a count of departures": counting and going,
-        "the time of a sighting": sighted and not (coming or going),
-        "the time of an arrival": sighted and (coming or not going) and not re.search(r"\b(seen?|saw)\b", said),
+        "the time of a sighting": sighted,
+        "the time of an arrival": sighted,
         "the time of a departure": sighted and going,
     }
-    return [kind for kind, allowed in possible.items() if allowed] or ["an overview"]
+    return [kind for kind, allowed in possible.items() if allowed]
 
 # %% ../../nbs/agents/28_hindsight.ipynb #7a5d3319
 class Hindsight:

@@ -88,7 +88,7 @@ def _shown(solved: Sequence[str]) -> str:
 
 _INTENTS = "A user talks to a camera assistant.\n\n" + _shown(random.Random(1).sample(_SOLVED, len(_SOLVED)))
 
-# %% ../../nbs/agents/27_intents.ipynb #405c1e54
+# %% ../../nbs/agents/27_intents.ipynb #8eaa70b3
 _RARE = """keep in mind that the bins go out on Sundays => have a fact remembered
 my sister drives a green estate => have a fact remembered
 which day is the window man due? => look up a note
@@ -99,6 +99,7 @@ no, we shut at four => correct the plan
 drop the plan => correct the plan
 remind me at five to feed the hens => add a to-do
 put "buy batteries" on my list => add a to-do""".splitlines()
+_PAST_SOLVED = ["how many vans went by? => hear what has happened", "when did it go => hear what has happened"]
 
 # %% ../../nbs/agents/27_intents.ipynb #8330479a
 _OVERVIEW = (
@@ -180,39 +181,43 @@ def _rare(said: str, setting: Setting) -> set[str]:
     }
     return {action for action, allowed in possible.items() if allowed}
 
-# %% ../../nbs/agents/27_intents.ipynb #581f2ce2
+# %% ../../nbs/agents/27_intents.ipynb #72db8e17
 _PAST = r"\b(did|was|were|came|went|happened|arrived|visited|been|seen|saw|missed|(showed|turned) up|come by)\b"
 _PAST += r"|^(who|how many)(?!.*\b(is|are)\b).*\bleft\b|^(has|have) .*\b(come|left|gone)\b"
 _POLITE = r"^((please|can you|could you|do you know|tell me|show me),? )+(?=how|what|who|when .*\b(was|last|first)\b)"
 
 
-def _options(sentence: str, setting: Setting) -> set[str]:
-    "The actions that `sentence` allows."
-    said = sentence.lower().replace("’", "'")
-    options, rare, asked = _everyday(said, setting), _rare(said, setting), re.sub(_POLITE, "", said)
-    question = re.match(_QUESTION, asked) or re.match(r"when .*\b(last|first) (seen|saw|came|left)", asked)
-    past = re.search(_PAST, asked) or re.search(r"\b(last|first) left", asked)
-    if question and past and not re.search(rf"{_ALERTING}.*\b(if|when)|\b(now|currently)\b", asked):
-        options &= {"list_watches"} if re.search(r"watch|monitor|paus|running|set up", said) else set()
-        options |= {"recall", *(["ask_image"] if re.search(_DETAIL, said) else [])}
-        rare -= set() if re.search(_HABIT, said) else {"search_knowledge"}
+def _in_the_past(said: str) -> bool:
+    asked = re.sub(_POLITE, "", said)
+    if re.search(rf"({_ALERTING}).*\b(if|when)|\b(now|currently)\b", asked):
+        return False
+    lately = re.match(r"when .*\b(last|first) (seen|saw|came|left)", asked)
+    return bool(lately or (re.match(_QUESTION, asked) and re.search(_PAST, asked)))
+
+
+def _options(said: str, setting: Setting) -> set[str]:
+    "The actions that a sentence, in lower case, allows."
+    options, rare = _everyday(said, setting), _rare(said, setting)
+    habit, trigger = re.search(_HABIT, said), re.search(r"\b(if|when\w*|for (?!\d|the|an? |me|us|today))", said)
+    if _in_the_past(said):
+        options = options - _MANAGING - {"start_watch", "look"} | {"recall"}
+        rare -= set() if habit else {"search_knowledge"}
     elif re.match(NOTE, said):
-        options &= {"start_watch"} if re.search(rf"({_ALERTING}).*\b(if|when)", said) else set()
-    elif "search_knowledge" in rare and re.search(_HABIT, said):
-        options &= {"recall", "list_watches"}
-    elif rare & {"plan_goal", "add_todo"} and not re.search(r"\b(if|when\w*|for (?!\d|the|an? |me|us|today))", said):
-        options &= {"look"}
+        options &= {"", "start_watch"} if re.search(rf"({_ALERTING}).*\b(if|when)", said) else {""}
+    elif ("search_knowledge" in rare and habit) or (rare & {"plan_goal", "add_todo"} and not trigger):
+        options -= _MANAGING | {"start_watch"}
     elif "revise_plan" in rare:
         options -= _MANAGING if "plan" in said else {"change_watch"}
     return options | rare
 
-# %% ../../nbs/agents/27_intents.ipynb #a0d0ce55
+# %% ../../nbs/agents/27_intents.ipynb #479d7210
 def read_intent(model: EmbeddedModel, sentence: str, setting: Setting) -> tuple[str, Reply]:
     "The action that `sentence` asks for, or `run NAME` for a tool of the user's, and the model's reply."
-    options = _options(sentence, setting)
+    said = sentence.lower().replace("’", "'")
+    options = _options(said, setting)
     offered = [words for words, action in _ACTIONS.items() if action in options]
     own = {f"run {name}": name.replace("_", " ") for name in setting.tools if spoken_of(name, sentence)}
-    hints = [line for line in _RARE if line.split(" => ")[1] in offered]
+    hints = [line for line in _RARE if line.split(" => ")[1] in offered] + _PAST_SOLVED * _in_the_past(said)
     hints += [f"{spoken} please => {words}" for words, spoken in own.items()]
     prompt = f"{_shown(hints)}User: {clipped(sentence, 400)}\nThe user wants to"
     reply = model.write(_INTENTS, prompt, f" {any_of([*offered, *own])}\n")

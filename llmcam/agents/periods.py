@@ -85,16 +85,15 @@ def _days(text: str, today: date) -> tuple[date, date] | None:
         return day, day + _DAY
     return next((days for words, days in named.items() if re.search(rf"\b{words}\b", text)), None)
 
-# %% ../../nbs/agents/20_periods.ipynb #bb98ac38
+# %% ../../nbs/agents/20_periods.ipynb #c3a710b8
 _PARTS = {"morning": (5, 12), "afternoon": (12, 18), "evening": (18, 24), "(over|to)?night": (18, 30)}
+_BARE_HOUR = r"\b(since|after|before|at|around) (1?\d|2[0-3])\b(?![:.]\d| (sec|min|hour))"  # Up to 6, it is pm.
 
 
 def _hours(text: str) -> tuple[float, float] | None:
     "The hours of the day, counted from its midnight, between which `text` asks."
     said = quantities(re.sub(r"\b\d{4}-\d\d-\d\dt?|\b(at night|overnight|during the night)\b", " ", text))
-    words = re.sub(
-        r"\b(since|after|before|at|around) (1?\d|2[0-3])\b(?![:.]\d| (sec|min|hour))", r"\1 \2:00", said.text
-    )
+    words = re.sub(_BARE_HOUR, lambda m: f"{m[1]} {int(m[2]) + 12 * (0 < int(m[2]) < 7)}:00", said.text)
     clocks = [int(hour) + int(minute) / 60 for hour, minute in re.findall(r"\b(\d\d?):(\d\d)\b", words)]
     if len(clocks) > 1:
         return clocks[0], clocks[1] + 24 * (clocks[1] <= clocks[0])
@@ -121,9 +120,10 @@ def _on_the_calendar(text: str, now: datetime) -> Period | None:
         days = (today - _DAY, today) if past else (today, today + _DAY)
     return Period(_at(days[0], hours[0]), _at(days[1] - _DAY, hours[1]))
 
-# %% ../../nbs/agents/20_periods.ipynb #806516c5
+# %% ../../nbs/agents/20_periods.ipynb #bf2316a4
 _AWAY = r"\b(while|when) (i|we)('ve| have)? (was|were|been) (out|away|gone|asleep|at \w+)|\bsince (i|we) (left|went)"
 _AWAY += r"|\bin (my|our) absence|\b(did|have) (i|we) miss"
+_STAMP = r"\d{4}-\d\d-\d\d(?:[t ]\d\d:\d\d(?::\d\d)?(?:z|[+-]\d\d:\d\d)?)?"
 _UNITS = {"minute": 60, "hour": 3600, "day": 86400, "night": 86400, "week": 7 * 86400, "month": 30 * 86400}
 
 
@@ -144,8 +144,11 @@ def find_period(
     left: Callable[[], datetime] | None = None,  # Gives the time when the user went away; by default a day ago
 ) -> Period | None:
     "The period that `text` speaks of, if it speaks of one."
-    text = " ".join(text.lower().replace("’", "'").split())
+    text = re.sub(r"\bgood (morning|afternoon|evening)", "", " ".join(text.lower().replace("’", "'").split()))
     with suppress(ValueError, OverflowError, OSError):
+        if len(stamps := re.findall(_STAMP, text)) == 2:
+            since, until = sorted(datetime.fromisoformat(stamp.upper()).astimezone() for stamp in stamps)
+            return Period(since, until if ":" in "".join(stamps) else _at(until.date() + _DAY))
         if seconds := _seconds_back(text):
             return Period((now - timedelta(seconds=seconds)).astimezone())
         if found := _on_the_calendar(text, now):

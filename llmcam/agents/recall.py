@@ -42,7 +42,7 @@ def _overview(scope: Scope) -> list[str]:
     lines = [_line(memory, scope.now) for memory in sorted(latest, key=lambda memory: memory.time)]
     return [opening, "The latest:", *lines] if lines else [opening]
 
-# %% ../../nbs/agents/24_recall.ipynb #87bb225f
+# %% ../../nbs/agents/24_recall.ipynb #38333418
 _KINDS = {"came": ["arrival"], "left": ["departure"], "seen": ["arrival", "departure", "status"]}
 
 
@@ -60,9 +60,11 @@ def _sighting(scope: Scope, labels: Sequence[str], event: str, first: bool) -> s
     where = f"on {memory.camera} at {moment(memory.time, scope.now)}"
     if event == "seen":
         return f"{one(memory.label or 'thing').capitalize()} was {which} seen {where}."
-    return f"The {which} {memory.label} {'came' if event == 'came' else 'left'} {where}."
+    number = scope.tally(memory.kind, labels).total() if scope.period.since else 1
+    among = f" {scope.words}, {number} {event} in all." if number > 1 else ""
+    return f"The {which} {memory.label} {event} {where}.{among}"
 
-# %% ../../nbs/agents/24_recall.ipynb #2ed03ea2
+# %% ../../nbs/agents/24_recall.ipynb #97034ac0
 class Recall:
     "What can be asked of a journal."
 
@@ -77,7 +79,7 @@ class Recall:
 
     def tools(self) -> list[Tool]:
         "The four questions below, as tools."
-        return [function_schema(m) for m in (self.what_happened, self.when_seen, self.how_many, self.search_memory)]  # type: ignore[arg-type]
+        return [function_schema(m) for m in (self.what_happened, self.when_seen, self.how_many, self.search_memory)]
 
     def summary(self, since: datetime | None, until: datetime | None, camera: str | None = None) -> str:
         "What happened from `since` to `until`, and what the cameras missed of that time."

@@ -25,8 +25,8 @@ from ..memory.knowledge import KnowledgeBase
 from ..memory.occasions import bearing
 from ..memory.wording import sentences, stems
 
-# %% ../../nbs/agents/25_reminders.ipynb #06043eeb
-_TELL = r"(alert|tell|notif|report|ping|warn|messag|bother|disturb|text|hear|know)"
+# %% ../../nbs/agents/25_reminders.ipynb #c7c30eed
+_TELL = r"(alert|tell|notif|report|ping|warn|messag|bother|disturb|text me|(want|need) to (hear|know))"
 _QUIET = rf"\b(don'?t|do not|never|no need)( (?!forget|fail|miss|ignor)\w+){{0,3}} {_TELL}|\bno (alert|notif)"
 _QUIET += r"|(?<!n't )(?<!not )(?<!never )(?<!dont )\bignore\b"
 _EXCEPTION = rf"\b(except|unless|not (for|if|when|the|my|our)|but not|other than|apart from|besides)\b|{_QUIET}"
