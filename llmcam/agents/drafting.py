@@ -67,10 +67,10 @@ def _frames(things: Sequence[str]) -> dict[str, tuple[list[str], list[str]]]:
     }
     return frames | ({"keep a thing from being taken": (go, go), "keep something away": (come, come)} if others else {})
 
-# %% ../../nbs/agents/31_drafting.ipynb #b5021e52
+# %% ../../nbs/agents/31_drafting.ipynb #d49f5764
 _DETAILS = """Fit the draft to the goal. A camera can tell when a kind of object appears, leaves, stays or is absent \
-for a time, how many there are, and simple things about the picture. Answer in the draft's two lines, with one to three \
-events in each, and no times of day."""
+for a time, how many there are, and simple things about the picture. Answer in the draft's two lines, with one \
+to three events in each, and no times of day."""
 _EVENTS = r"[^;\n]{5,120}(?:;[^;\n]{5,120}){0,3}"
 
 

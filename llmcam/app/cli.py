@@ -97,7 +97,7 @@ def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False)
     terminal.say("Resumed", "; ".join(each.request for each in watches) or "No watch was interrupted.", aside=True)
     raise typer.Exit(follow(terminal, watches))
 
-# %% ../../nbs/app/09_cli.ipynb #938a14c0
+# %% ../../nbs/app/09_cli.ipynb #bd10042f
 _Cameras = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=SOURCE", help="Repeatable; NAME= is optional. By default those configured, or 0."),
@@ -145,6 +145,9 @@ def _serve(
     model: _Model = None,
     weights: _Weights = None,
     cluster: _Cluster = None,
+    work: Annotated[
+        bool | None, typer.Option("--work/--no-work", help="Work on to-dos, reflect, and send a daily digest.")
+    ] = None,
 ) -> None:
     "Serve the web page and its API, and go on with stored watches."
     need("fastapi", "web")
@@ -153,7 +156,7 @@ def _serve(
 
     with _assistant(camera, notify, resumable=True, model=model, weights=weights, cluster=cluster) as assistant:
         assistant.desk.resume_stored()
-        serve(assistant, host, port, lambda line: print(line, flush=True))
+        serve(assistant, host, port, lambda line: print(line, flush=True), work)
 
 
 @app.command("mcp")

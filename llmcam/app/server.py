@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['serving', 'serve']
 
-# %% ../../nbs/app/06_server.ipynb #0c34d2aa
+# %% ../../nbs/app/06_server.ipynb #663df907
 import errno
 import os
 import secrets
@@ -20,6 +20,8 @@ from typing import Any
 
 import llmcam
 from ..agents.assistant import Assistant
+from ..agents.cycle import WorkCycle
+from ..base.config import config
 from ..base.errors import LLMCamError, need
 
 # %% ../../nbs/app/06_server.ipynb #b7e37a40
@@ -80,12 +82,13 @@ def serving(assistant: Assistant, host: str = "127.0.0.1", port: int = 8765) -> 
             server.should_exit = True
             thread.join(2)
 
-# %% ../../nbs/app/06_server.ipynb #1172169c
+# %% ../../nbs/app/06_server.ipynb #684986ed
 def serve(
     assistant: Assistant,
     host: str = "127.0.0.1",  # The address to listen on
     port: int = 8765,
     say: Callable[[str], object] = print,  # Gets the link, whose token it must not redact
+    work: bool | None = None,  # Whether to run the work cycle; by default as the settings say
 ) -> None:
     "Serve the page and the API until Ctrl-C or SIGTERM."
     with suppress(KeyboardInterrupt), ExitStack() as stack:
@@ -93,6 +96,9 @@ def serve(
             for number in signal.SIGINT, signal.SIGTERM:
                 stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         say(f"Open {stack.enter_context(serving(assistant, host, port))}")
+        if config().work.enabled if work is None else work:
+            cycle = stack.enter_context(WorkCycle(assistant))
+            say(f"Working on the to-dos in {cycle.workspace.todos.folder}")
         from llmcam.app.guard import is_loopback
 
         if not is_loopback(host):

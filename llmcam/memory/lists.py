@@ -31,7 +31,7 @@ def decoded(data: bytes) -> str:
     text = re.sub(r"\r+\n?", "\n", re.sub("[\ufeff\u200b]", "", text))
     return unicodedata.normalize("NFC", re.sub(r"[^\S\n]", " ", text))
 
-# %% ../../nbs/memory/20_lists.ipynb #9e441bc1
+# %% ../../nbs/memory/20_lists.ipynb #90ebb180
 @dataclass(frozen=True)
 class Item:
     "One entry of a list."
@@ -50,7 +50,8 @@ def _item(line: str, heading: str) -> Item:
     box = _BOX.match(text)
     text = " ".join(text[box.end() if box else 0 :].split())
     struck = re.fullmatch(r"~~(.*)~~", text)
-    return Item(struck[1] if struck else text, heading, bool(struck or (box and (box[1] or box[2]))))
+    ticked = struck or (box and (box[1] or box[2])) or heading.lower() in ("done", "completed", "finished")
+    return Item(struck[1] if struck else text, heading, bool(ticked))
 
 # %% ../../nbs/memory/20_lists.ipynb #770280e3
 _NOISE = r"(?s:\A\s*---\n\w+:.*?\n---$|<!--.*?-->)|^ *(```|~~~).*$"

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['State', 'Progress', 'Todo', 'writing', 'write_whole', 'Todos', 'Sweeper']
 
-# %% ../../nbs/memory/22_todos.ipynb #7b37718d
+# %% ../../nbs/memory/22_todos.ipynb #01520c78
 import hashlib
 import os
 import re
@@ -20,9 +20,10 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from ..base.errors import LLMCamError
 from ..base.redaction import redact
+from .due import names_a_time
 from .lists import Item, decoded, items
 
-# %% ../../nbs/memory/22_todos.ipynb #cc4e184d
+# %% ../../nbs/memory/22_todos.ipynb #dccf96e4
 State = Literal["waiting", "split", "watching", "yours", "done", "dropped"]
 
 
@@ -57,7 +58,8 @@ class Todo:
 
     @property
     def id(self) -> str:
-        return f"{_slug(self.text)}-{_digest(self.item.heading + self.text)}.{_digest(self.file)}"
+        day = self.item.heading if names_a_time(self.item.heading) else ""
+        return f"{_slug(self.text)}-{_digest(day + self.text)}.{_digest(self.file)}"
 
 
 def _slug(text: str) -> str:
@@ -105,7 +107,7 @@ def _read(path: Path) -> list[Item]:
     except OSError as error:
         raise LLMCamError(f"{error.strerror}. Check its permissions.") from None
 
-# %% ../../nbs/memory/22_todos.ipynb #f09f7f43
+# %% ../../nbs/memory/22_todos.ipynb #76d3b0e5
 class Todos:
     "The to-dos in a folder."
 
@@ -131,15 +133,16 @@ class Todos:
         line = f"- [ ] {' '.join(redact(text).split())}\n".encode(errors="replace")
         if len(text) > _MAX_TEXT or len(found := items(decoded(line))) != 1:
             raise LLMCamError(f"A to-do is some words, in at most {_MAX_TEXT} characters.")
-        todo = Todo(f"{_slug(text)}-{uuid.uuid4().hex[:6]}.md", found[0], Progress())
+        todo = Todo(f"{_slug(found[0].text)}-{uuid.uuid4().hex[:6]}.md", found[0], Progress())
         todo = self.mark(todo, **progress) if progress else todo
         write_whole(self.folder / todo.file, line.decode())
         return todo
 
     def withdraw(self, todo: Todo) -> None:
-        "Delete the file that `add` wrote for `todo`. If somebody has edited it, only drop the to-do."
+        "Delete the file that `add` wrote for `todo`. Of any other, or an edited one, only drop the to-do."
         with writing(path := self.folder / todo.file), suppress(FileNotFoundError):
-            if path.read_bytes().strip() == f"- [ ] {todo.text}".encode():
+            ours = re.fullmatch(rf"{_slug(todo.text)}-[0-9a-f]{{6}}\.md", todo.file)
+            if ours and path.read_bytes().strip() == f"- [ ] {todo.text}".encode():
                 path.unlink()
             elif todo.state == "waiting":
                 self.mark(todo, state="dropped")

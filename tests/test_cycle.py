@@ -1,0 +1,344 @@
+import contextlib
+import threading
+from datetime import datetime, timedelta
+
+import pytest
+from fakes import Storyboard, dutiful, scene, visits
+
+from llmcam.agents.assistant import Assistant
+from llmcam.agents.coverage import Span
+from llmcam.agents.cycle import WorkCycle
+from llmcam.agents.goals import Goals
+from llmcam.base.errors import LLMCamError
+from llmcam.core.reports import Notification
+from llmcam.delivery.outbox import outbox
+from llmcam.llm.model import ModelError, call, text_of
+from llmcam.llm.scripted import ScriptedModel
+from llmcam.memory.journal import Journal
+
+WATER = (call("water_plants"), call("mark_done", result="Watered."))
+
+
+class House:
+    """An assistant with a sprinkler, and its work cycle on a clock that the test turns."""
+
+    def __init__(self, model, camera=None, **options):
+        self.now, self.watered, self.heard = datetime(2026, 3, 2, 9).astimezone(), 0, []
+        self.model, self.options = model, options
+        cameras = {"yard": camera or Storyboard([scene(0)])}
+        self.assistant = Assistant(cameras, tools=[self.water_plants], model=model, notify=self.heard.append)
+        self.restart()
+        self.journal, self.todos = self.cycle.journal, self.cycle.workspace.todos
+
+    def water_plants(self) -> str:
+        "Run the sprinkler."
+        self.watered += 1
+        return "The sprinkler ran."
+
+    def restart(self):
+        self.cycle = WorkCycle(self.assistant, clock=lambda: self.now, **self.options)
+
+    def type(self, text, name="list.txt"):
+        (self.todos.folder / name).write_text(text)
+
+    def tick(self, **later):
+        self.now += timedelta(**later)
+        return [memory.text for memory in self.cycle.tick()]
+
+    def states(self):
+        return {todo.text: todo.state for todo in self.todos.read()}
+
+    def told(self):
+        outbox().flush()
+        return [str(message) for message in self.heard]
+
+    def see(self, *labels):
+        for minutes, label in enumerate(labels, 1):
+            text, time = f"A {label} came into view of yard.", self.now - timedelta(minutes=minutes)
+            yield self.journal.add(text, kind="arrival", camera="yard", label=label, time=time).id
+
+
+@pytest.fixture
+def house():
+    with contextlib.ExitStack() as stack:
+
+        def build(*turns, then=None, model=None, **options):
+            built = House(model or ScriptedModel(*turns, then=then), **options)
+            stack.enter_context(built.assistant)
+            return built
+
+        yield build
+
+
+def thinker(messages):
+    if text_of(messages[0]).startswith("Rate"):
+        return "\n".join(f"{n}. routine" for n, _ in enumerate(text_of(messages[-1]).splitlines(), 1))
+    return "Dogs kept coming in the morning."
+
+
+def test_a_typed_todo_is_done_once_and_logged_and_its_file_is_untouched(house):
+    home = house(*WATER)
+    home.type("Water the plants")
+    assert home.tick() == home.told() == ['Done: "Water the plants" Watered. (Used water_plants.)']
+    home.restart()
+    assert home.tick(minutes=1) == [] and home.watered == 1
+    assert (home.todos.folder / "list.txt").read_text() == "Water the plants"
+    assert 'Done: "Water the plants"' in (home.cycle.workspace.memory / "2026-03-02.md").read_text()
+
+
+def test_an_edit_made_while_the_agent_works_is_kept(house):
+    def meanwhile(messages):
+        home.type("Buy stamps\nWater the plants")
+        return WATER[0]
+
+    home = house(meanwhile, WATER[1], call("hand_to_user"))
+    home.type("Water the plants")
+    home.tick(), home.tick()
+    assert home.states() == {"Buy stamps": "yours", "Water the plants": "done"}
+    home.type("[x] Buy stamps\nWater the plants")
+    assert home.tick() == [] and set(home.states().values()) == {"done"}
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        ["I have done it."],
+        [call("mark_done", result="Done.")] * 6,
+        [call("look", camera="attic"), call("mark_done", result="Done."), "Done."],
+        [call("list_watches"), "I cannot do that."],
+        [call("water_plants"), ModelError("It is down.")],
+    ],
+)
+def test_what_was_not_done_goes_to_the_user(house, turns):
+    home = house(*turns)
+    home.type("Paint the fence")
+    home.tick()
+    assert home.states() == {"Paint the fence": "yours"} and home.told()[0].startswith('For you: "Paint the fence"')
+
+
+def test_a_model_that_is_down_is_tried_three_times(house):
+    home = house(then=ModelError("It is down."))
+    home.type("Water the plants")
+    for _ in range(30):
+        home.tick(minutes=1)
+    assert len(home.model.prompts) == 3 and "It is down." in home.told()[0]
+
+
+def test_a_todo_that_a_crash_cut_short_is_not_repeated(house):
+    def crash(messages):
+        raise KeyboardInterrupt
+
+    home = house(WATER[0], crash)
+    home.type("Water the plants")
+    with pytest.raises(KeyboardInterrupt):
+        home.tick()
+    home.restart()
+    assert "interrupted" in home.tick()[0] and home.watered == 1
+
+
+def test_times_and_repeats(house):
+    home = house(*WATER * 3, digest="off")
+    home.type("Water the plants every day at 10:00", "daily.md")
+    watered = [(home.tick(hours=hours), home.watered)[1] for hours in (0, 1, 1, 22, 1)]
+    assert watered == [0, 1, 1, 1, 2]
+
+
+def test_splitting_has_a_depth_and_the_whole_is_done_with_its_parts(house):
+    def splitter(messages):
+        job = text_of(messages[1])
+        if "split_todo" in str(home.model.prompts[-1][1]):
+            return call("split_todo", steps=[f"{job} left", f"{job} right"])
+        return WATER
+
+    home = house(then=splitter)
+    home.type("Water")
+    home.tick(), home.tick()
+    assert home.states()["Water"] == "split" and home.watered == 0
+    for _ in range(4):
+        home.tick()
+    assert home.watered == 4 and list(home.states().values()) == ["done"] * 7
+
+
+def sub_agent_or(*turns):
+    script = list(turns)
+    return lambda messages: script.pop(0) if "to-do" in text_of(messages[0]) else dutiful()(messages)
+
+
+def test_a_watch_takes_over_and_sleep_does_not_silence_it(house):
+    asleep = threading.Event()
+
+    def later():
+        asleep.wait(60)
+        yield from visits(2)
+
+    handing = sub_agent_or(call("start_watch", request="anyone"), call("mark_done", result="Watching."))
+    home = house(then=handing, camera=Storyboard(later()), energy=2)
+    home.type("Tell me of visitors")
+    assert home.tick()[-1].startswith("Asleep") and home.states() == {"Tell me of visitors": "watching"}
+    asleep.set()
+    [watch] = home.assistant.watches
+    watch.wait(60)
+    assert len(watch.notifications) == 2 and home.cycle.energy == 0
+    home.tick()
+    assert home.states() == {"Tell me of visitors": "done"}
+
+
+def test_energy_runs_out_survives_a_restart_and_is_restored_by_sleep(house):
+    home = house(*WATER * 3, energy=4)
+    home.type("Water the roses\nWater the beans\nWater the lawn")
+    assert home.tick()[-1].startswith("Asleep until Tue 09:00") and home.watered == 2
+    home.restart()
+    assert home.tick(hours=12)[0].startswith("Digest") and (home.cycle.energy, len(home.model.prompts)) == (0, 4)
+    assert home.tick(hours=12)[0].startswith("Awake") and home.watered == 3
+
+
+def test_a_day_yields_a_reflection_and_a_digest_and_then_no_call(house):
+    home = house(then=thinker)
+    seen = tuple(home.see("dog", "dog", "car"))
+    with home.journal.store.transaction() as db:
+        Span("yard", home.now - timedelta(hours=1), home.now).write(db)
+        Span("yard", home.now, home.now + timedelta(hours=2), blind=True).write(db)
+    for _ in range(12):
+        home.tick(hours=1)
+    [reflection], [digest] = (home.journal.find(kinds=[kind]) for kind in ("reflection", "digest"))
+    assert reflection.cites == seen and digest.cites == (*seen, reflection.id)
+    assert all(home.journal.get(id).importance for id in seen)
+    for words in "2 dogs and 1 car came", "blind from 09:00 today to 11:00", "not being watched", reflection.text:
+        assert words in digest.text
+    assert digest.text in home.told()
+    calls = len(home.model.prompts)
+    for _ in range(72):
+        home.restart(), home.tick(hours=1)
+    assert len(home.model.prompts) == calls and home.journal.count(kinds=["digest"]) == 4
+
+
+def test_what_is_forgotten_leaves_the_digest_the_logs_and_the_pages(house):
+    home = house(call("how_many", thing="dog"), call("mark_done", result="Three dogs."), then=thinker)
+    list(home.see("dog", "dog", "dog"))
+    home.type("How many came?")
+    home.tick(), home.tick(hours=12)
+    assert "Three dogs" in (page := home.cycle.workspace.memory / "2026-03-02.md").read_text()
+    home.journal.forget(camera="yard")
+    home.tick()
+    assert not page.exists() and home.journal.count() == 0
+
+
+def test_messages_become_todos_and_articles_once(house):
+    def model(messages):
+        asked, text = text_of(messages[0]), text_of(messages[-1])
+        if asked.startswith("What is the user's message"):
+            return "a chore to be done" if "gutter" in text else "a lasting fact"
+        if "working alone" in asked:
+            return call("hand_to_user")
+        return call("add_todo", text=text) if "stamps" in text and messages[-1]["role"] == "user" else "I see."
+
+    home = house(then=model)
+    home.now = datetime.now().astimezone()
+    for message in "The gutter needs clearing.", "The boiler is in the cellar.", "We have to buy stamps.":
+        home.assistant(message)
+    home.tick(minutes=1), home.tick()
+    assert home.states() == {"The gutter needs clearing.": "yours", "We have to buy stamps.": "yours"}
+    assert [article.body for article in home.assistant.knowledge.articles()] == ["The boiler is in the cellar."]
+
+
+def test_a_file_that_cannot_be_read_is_named_once_and_left_alone(house):
+    home = house(*WATER)
+    (home.todos.folder / "old.txt").write_bytes(legacy := "Café".encode("cp1252"))
+    (home.todos.folder / ".list.txt.swp").write_bytes(b"\0\1")
+    home.type("Water the plants\nPay on 03/04/2026")
+    home.tick(), home.tick()
+    assert [line.split()[0] for line in home.told()] == ["Skipped", "For", "Done:"]
+    assert "old.txt" in home.told()[0] and (home.todos.folder / "old.txt").read_bytes() == legacy
+
+
+def test_a_shared_todo_is_done_by_one_agent_and_private_memories_stay_out(house, tmp_path, monkeypatch):
+    def while_the_other_tries(messages):
+        assert second.tick() == []
+        return WATER[0]
+
+    first = house(while_the_other_tries, WATER[1], shared=[tmp_path / "team"])
+    first.journal.add("The safe is behind the mirror.", kind="plan")
+    monkeypatch.setenv("LLMCAM_HOME", str(tmp_path / "another"))
+    second = house(*WATER, shared=[tmp_path / "team"])
+    (tmp_path / "team" / "todos" / "jobs.md").write_text("- Water the plants")
+    first.tick(), second.tick()
+    [page] = (tmp_path / "team" / "memory").iterdir()
+    assert (first.watered, second.watered) == (1, 0)
+    assert "Water the plants" in page.read_text() and "safe" not in page.read_text()
+
+
+def test_in_the_background_and_one_cycle_at_a_time(house):
+    home, done = house(*WATER), threading.Event()
+    home.assistant.desk.listeners.append(lambda number, report: isinstance(report, Notification) and done.set())
+    home.type("Water the plants")
+    with home.cycle:
+        assert done.wait(60)
+        with pytest.raises(LLMCamError, match="already runs"):
+            WorkCycle(home.assistant).tick()
+    assert home.tick() == []
+
+
+def planning(home, *answers):
+    goals = Goals(home.assistant.desk, home.cycle.workspace, Journal(), ScriptedModel(*answers), clock=lambda: home.now)
+    return goals, lambda: [watch.request for watch in home.assistant.watches if not watch.stopped]
+
+
+def test_a_goal_is_planned_stored_and_revised(house):
+    home = house(then=dutiful(), camera="demo")
+    goals, running = planning(home, "mind a place that has customers", "no use")
+    assert goals.plan_goal("Mind the stall today").startswith("The plan on yard, from Mon 09:00 to Tue 00:00:\nWatch 1")
+    assert (
+        len(running()) == 3 and running()[2] == "Tell me when a person appears between 18:00 and 00:00. Stop at 00:00."
+    )
+
+    goals, _ = planning(home, "closing time is 16:00", "none of these", "ignore crowds", "cancel the plan")
+    goals.revise_plan("We shut at four today")
+    assert len(before := running()) == 3 and all("16:00" in request for request in before)
+    with pytest.raises(LLMCamError, match="unchanged"):
+        goals.revise_plan("Lovely")
+    goals.revise_plan("Crowds are fine")
+    assert running() == [before[0], before[2]] and len(home.assistant.watches) == 6
+    assert list(home.states()) == ["2026-03-03 00:00: What happened on yard in the last 15 hours?"]
+    goals.revise_plan("Call it off")
+    assert (running(), home.states(), goals.plans) == ([], {}, [])
+
+
+def test_a_revision_that_cannot_be_watched_changes_nothing(house):
+    def sub_agent(messages):
+        return call("decline", message="No sound.") if "rings" in str(messages[1:]) else dutiful()(messages)
+
+    home = house(then=sub_agent, camera="demo")
+    goals, running = planning(home, "guard a place that should be empty", "no use", "also report that event")
+    goals.plan_goal("Guard the yard")
+    before = running(), goals.plans
+    with pytest.raises(LLMCamError, match="Nothing was changed.*No sound"):
+        goals.revise_plan("And tell me if the bell rings")
+    assert (running(), goals.plans) == before
+
+
+@pytest.mark.full
+def test_a_day_with_the_embedded_model(house):
+    home = house(model="local", camera="demo", energy=60)
+    seen = tuple(home.see("dog", "dog", "car"))
+    home.type("- water the plants\n- how many people can you see?\n- renew the car insurance")
+    home.tick()
+    assert list(home.states().values()) == ["done", "done", "yours"] and home.watered == 1
+    assert home.journal.find(kinds=["reflection"])[0].cites == seen
+    energy = home.cycle.energy
+    assert "2 dogs and 1 car came" in home.tick(hours=12)[-1] and home.cycle.energy == energy
+    home.options["energy"] = 60 - energy + 1
+    home.restart()
+    home.type("Sweep the cellar\nPost the parcel", "more.txt")
+    assert home.tick()[-1].startswith("Asleep") and home.states()["Post the parcel"] == "waiting"
+    print(*home.told(), sep="\n")
+
+
+@pytest.mark.full
+def test_a_goal_with_the_embedded_model(house):
+    home = house(model="local", camera="demo")
+    goals = home.assistant.goals
+    planned = goals.plan_goal("Keep an eye on the shop tomorrow")
+    revised = goals.revise_plan("We close at five, not six")
+    print(planned, revised, sep="\n")
+    assert "stays for 15 min" in planned and "from 08:00 to 18:00" in planned
+    assert "from 08:00 to 17:00" in revised and "18:00" not in home.assistant.desk.list_watches()
