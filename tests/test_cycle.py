@@ -1,4 +1,5 @@
 import contextlib
+import os
 import threading
 from datetime import datetime, timedelta
 
@@ -271,6 +272,7 @@ def test_in_the_background_and_one_cycle_at_a_time(house):
     home, done = house(*WATER), threading.Event()
     home.assistant.desk.listeners.append(lambda number, report: isinstance(report, Notification) and done.set())
     home.type("Water the plants")
+    os.utime(home.todos.folder / "list.txt", (0, 0))
     with home.cycle:
         assert done.wait(60)
         with pytest.raises(LLMCamError, match="already runs"):

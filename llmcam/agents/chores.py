@@ -118,7 +118,7 @@ class _Closer:
 def _entry(todo: Todo, state: str, said: str = "") -> str:
     return f'{_HEADINGS.get(state, "Split")}: "{clipped(todo.text, 300)}" {said}'
 
-# %% ../../nbs/agents/35_chores.ipynb #2a622fb6
+# %% ../../nbs/agents/35_chores.ipynb #1873e5b0
 _DEPTH, _TRIES, _RETRY, _KEPT = 2, 3, timedelta(minutes=5), timedelta(days=7)
 
 
@@ -129,8 +129,8 @@ class Chores:
         self.workspace, self._todos, self._book = workspace, workspace.todos, book
         self._closer, self._sweeper, self._named = _Closer(workspace, book), Sweeper(workspace.todos), dict[str, str]()
 
-    def review(self, now: datetime) -> list[Todo]:
-        "Do all that needs no model, and return the to-dos that are due."
+    def review(self, now: datetime, settling: float = 0) -> list[Todo]:
+        "Do all that needs no model, and return what is due. A new to-do waits until its file is `settling` s old."
         todos, waiting = self._sweeper.sweep(), []
         for name, problem in sorted(self._todos.problems.items() - self._named.items())[:10]:
             self._book.tell(self._book.log(f"Skipped todos/{name}. {problem}", self.workspace))
@@ -140,7 +140,7 @@ class Chores:
                 if todo.state == "waiting":
                     self._closer.hand_over(todo, "llmcam was interrupted while at it, so a part may be done.")
                 self._todos.release(todo)
-            elif todo.state == "waiting" and taker is None:
+            elif todo.state == "waiting" and taker is None and (todo.progress.due or self._todos.age(todo) >= settling):
                 waiting.append(todo if todo.progress.due else self._schedule(todo, now))
             elif todo.state in ("split", "watching") and todo.progress.by == self.workspace.agent:
                 self._closer.follow(todo, todos)

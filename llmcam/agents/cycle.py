@@ -31,12 +31,12 @@ from ..memory.journal import Journal, Memory
 from ..memory.todos import write_whole
 from ..memory.workspace import Workspace
 
-# %% ../../nbs/agents/39_cycle.ipynb #764389e9
+# %% ../../nbs/agents/39_cycle.ipynb #d24c90fb
 def _settings(energy: int | None, digest: str | None, shared: Sequence[Path | str] | None) -> Work:
     folders = [shared] if isinstance(shared, Path | str) else shared
     given = {"energy": energy, "digest": digest, "shared": folders and [str(folder) for folder in folders]}
     try:
-        return Work(**config().work.model_dump() | {key: value for key, value in given.items() if value is not None})
+        return Work.model_validate(dict(config().work) | {k: v for k, v in given.items() if v is not None})
     except ValidationError:
         raise LLMCamError(
             '`energy` is a whole number above 0, and `digest` a time such as "20:00", or "off".'
@@ -47,7 +47,7 @@ def _joined(own: Workspace, shared: Sequence[str]) -> list[Workspace]:
     folders = dict.fromkeys(Path(folder).expanduser().resolve() for folder in shared)
     return [own, *(Workspace(folder, guest=own) for folder in folders if folder != own.folder)]
 
-# %% ../../nbs/agents/39_cycle.ipynb #62370511
+# %% ../../nbs/agents/39_cycle.ipynb #aa1ffae0
 _REST, _BATCH, _log = timedelta(minutes=5), 10, logging.getLogger("llmcam")
 
 
@@ -61,7 +61,7 @@ class _Rounds:
         self.meter = Meter(assistant.model, budget=Budget(settings.energy), clock=lambda: clock().timestamp())
         self._chores = [Chores(workspace, self.book) for workspace in self.workspaces]
         self._path, self._troubles = assistant.workspace.folder / "cycle.json", dict[str, tuple[str, datetime]]()
-        self.stopping = threading.Event()
+        self.stopping, self.settling = threading.Event(), 0.0
         self._load()
 
     def go(self) -> None:
@@ -78,7 +78,7 @@ class _Rounds:
         self._phase("write the daily pages", self._write_pages)
 
     def _work(self, chores: Chores) -> None:
-        for todo in chores.review(self._clock())[:_BATCH]:
+        for todo in chores.review(self._clock(), self.settling)[:_BATCH]:
             if energy_left(self.meter, now := self._clock()) and not self.stopping.is_set():
                 make = partial(
                     make_attempt, assistant=self._assistant, meter=self.meter, workspace=chores.workspace, now=now
@@ -113,8 +113,8 @@ class _Rounds:
             write_whole(self._path, text)
             self._saved = text
 
-# %% ../../nbs/agents/39_cycle.ipynb #7e35cc7a
-_SECONDS, _CLOSING = 5, 30  # Between two rounds; to wait for the last one
+# %% ../../nbs/agents/39_cycle.ipynb #dfacd4c4
+_SECONDS, _SETTLING, _CLOSING = 5, 10, 30  # Between two rounds; for a file to be left alone; to wait for the last round
 
 
 class WorkCycle:
@@ -163,7 +163,7 @@ class WorkCycle:
         return f"<WorkCycle in {self.workspace.folder}: {f'energy {self.energy}' if self.energy else 'asleep'}>"
 
     def _run(self, held: Claim) -> None:
-        said = ""
+        said, self._rounds.settling = "", _SETTLING
         while not self._rounds.stopping.is_set():
             try:
                 self.tick()
@@ -171,7 +171,7 @@ class WorkCycle:
                 if said != (said := str(error)):
                     _log.warning("The work cycle is held up. %s", said)
             self._rounds.stopping.wait(_SECONDS)
-        self._claim = None
+        self._claim, self._rounds.settling = None, 0
         held.release()
         self._rounds.stopping.clear()
 

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['State', 'Progress', 'Todo', 'writing', 'write_whole', 'Todos', 'Sweeper']
 
-# %% ../../nbs/memory/22_todos.ipynb #01520c78
+# %% ../../nbs/memory/22_todos.ipynb #5344401e
 import hashlib
 import os
 import re
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -107,7 +108,7 @@ def _read(path: Path) -> list[Item]:
     except OSError as error:
         raise LLMCamError(f"{error.strerror}. Check its permissions.") from None
 
-# %% ../../nbs/memory/22_todos.ipynb #76d3b0e5
+# %% ../../nbs/memory/22_todos.ipynb #88e6cad5
 class Todos:
     "The to-dos in a folder."
 
@@ -163,6 +164,12 @@ class Todos:
         yield mine and self._current(todo) == todo
         if mine:
             self.release(todo)
+
+    def age(self, todo: Todo) -> float:
+        "Seconds since the file of `todo` was saved."
+        with suppress(OSError):
+            return abs(time.time() - (self.folder / todo.file).stat().st_mtime)
+        return 0
 
     def taken_by(self, todo: Todo) -> str | None:
         "The agent that has `todo` in hand."
