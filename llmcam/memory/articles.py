@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Article', 'decoded', 'parsed', 'written']
 
-# %% ../../nbs/memory/10_articles.ipynb #737d0371
+# %% ../../nbs/memory/10_articles.ipynb #d745dddc
 import codecs
 import io
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,20 +35,21 @@ class Article:
     def __str__(self) -> str:
         return f"{self.title}: {' '.join(self.body.split())}"
 
-# %% ../../nbs/memory/10_articles.ipynb #d581ef4f
+# %% ../../nbs/memory/10_articles.ipynb #5300e499
 def decoded(data: bytes) -> str:
-    "The text of a file, with plain line ends."
+    "The text of a file, with plain line ends, and plain spaces where YAML needs them."
     encoding = "utf-8-sig"
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
     elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     try:
-        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+        text = re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", data.decode(encoding)))
     except UnicodeError:
         raise LLMCamError("it is not UTF-8 text. Save it as UTF-8") from None
+    return re.sub(r"(?m)^[-\w]*:?[ \xa0]+", lambda start: start[0].replace("\xa0", " "), text)
 
-# %% ../../nbs/memory/10_articles.ipynb #856f6f2f
+# %% ../../nbs/memory/10_articles.ipynb #8e6160c1
 def _fields(source: str) -> dict[str, yaml.Node]:
     try:
         root = yaml.compose(source, yaml.BaseLoader)
@@ -73,6 +75,9 @@ def _texts(node: yaml.Node | None) -> list[str]:
     for item in node.value if isinstance(node, yaml.SequenceNode) else filter(None, [node]):
         if not isinstance(item, yaml.ScalarNode):
             raise LLMCamError(f"line {item.start_mark.line + 1}: text is expected. Put it in quotes")
+        end = item.end_mark
+        if not item.style and re.match(r" +#\d", (end.buffer or "")[end.pointer :]):
+            raise LLMCamError(f"line {end.line + 1}: YAML would drop the text from # on. Put it in quotes")
         if item.style or item.value not in ("~", "null"):
             texts.append(item.value.strip())
     return [text for text in texts if text]

@@ -46,9 +46,9 @@ def _swapped(body: str, index: int, new: str) -> str:
         end = start + len(sentence)
     return body[:start] + new + body[end:]
 
-# %% ../../nbs/memory/16_corrections.ipynb #feb67ae9
-_CHANGE = """now new instead actually changed moved switched longer anymore correction sorry rather wrong days henceforth
-replaced became become"""
+# %% ../../nbs/memory/16_corrections.ipynb #02c6359a
+_CHANGE = """now new instead actually changed moved switched longer anymore correction sorry rather wrong days
+henceforth replaced became become"""
 _SMALL = "under behind inside beside near next over above below more no not"
 
 

@@ -56,7 +56,7 @@ def described(model: Model, text: str) -> Article:
     unique = dict.fromkeys(word.strip().lower() for word in keywords.split(",") if word.strip())
     return Article(title[:60].strip(), description, tuple(unique), text)
 
-# %% ../../nbs/memory/15_librarian.ipynb #465f1fac
+# %% ../../nbs/memory/15_librarian.ipynb #6ddd3854
 def _line(article: Article) -> str:
     about = article.description or article.body
     return f"{clipped(article.title, 80)}: {clipped(about, 160)} ({clipped(', '.join(article.keywords), 100)})"
@@ -78,17 +78,24 @@ def _vector(embedder: Embedder, text: str) -> np.ndarray:
     return embedder([text])[0]
 
 
-def _shortlist(articles: Sequence[Article], query: str, length: int) -> list[Article]:
+def _shortlist(
+    articles: Sequence[Article],
+    query: str,
+    length: int,
+    floor: float = -1,  # Articles that are less like the query are left out
+) -> list[Article]:
     shared = overlaps(stems(query), [stems(_whole(article)) for article in articles])
     scores = 0.2 * np.array(shared) / (1 + np.array(shared))
+    likeness: np.ndarray = np.ones(len(articles))
     try:
         if embedder := choose_embedder():
-            scores += np.stack([_vector(embedder, _whole(article)) for article in articles]) @ embedder([query])[0]
+            likeness = np.stack([_vector(embedder, _whole(article)) for article in articles]) @ embedder([query])[0]
     except LLMCamError as error:
         logging.getLogger("llmcam").warning("Articles are shortlisted by their words alone. %s", error)
-    return [articles[index] for index in np.argsort(-scores, kind="stable")[:length]]
+    scores += likeness
+    return [articles[index] for index in np.argsort(-scores, kind="stable")[:length] if scores[index] > floor]
 
-# %% ../../nbs/memory/15_librarian.ipynb #e01388ef
+# %% ../../nbs/memory/15_librarian.ipynb #f6494046
 _LONG, _SHORT = 100, 4
 _FINDING = "Which note answers the question?"
 _FOUND = [
@@ -123,7 +130,8 @@ def found(model: Model, articles: Sequence[Article], query: str) -> list[Article
     if not is_embedded(model):
         shown = articles if len(articles) <= _LONG else _shortlist(articles, query, _LONG)
         return _numbered(model, "Which articles bear on the query? Put the best first.", shown, f"Query: {query}")
-    shown = _shortlist(articles, query, _SHORT)
+    if len(shown := _shortlist(articles, query, _SHORT, floor=0.12)) < 2:
+        return shown
     titles = [clipped(article.title, 80) for article in shown]
     lines = "".join(f"\n- {title}: {clipped(one.body, 240)}" for title, one in zip(titles, shown, strict=True))
     best = shown[
