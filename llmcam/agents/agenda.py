@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['next_at', 'respelled', 'period', 'Step', 'Agenda']
 
-# %% ../../nbs/agents/30_agenda.ipynb #7135b830
+# %% ../../nbs/agents/30_agenda.ipynb #8f0ecd3b
 import math
 import re
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from ..base.errors import LLMCamError
 from ..base.words import listed
 from ..core.plan import DAYS
 from ..core.quantities import quantities
+from ..memory.due import due, names_a_time
 
 # %% ../../nbs/agents/30_agenda.ipynb #8fb090b1
 _DAY = timedelta(days=1)
@@ -45,7 +46,7 @@ def respelled(text: str) -> str:
 
     return re.sub(lead + bare, clock, quantities(text).text)
 
-# %% ../../nbs/agents/30_agenda.ipynb #724faca5
+# %% ../../nbs/agents/30_agenda.ipynb #b6253052
 def _days_of(text: str, now: datetime) -> tuple[datetime, datetime]:
     named = [n for n in range(7) if DAYS[(now.astimezone().weekday() + n) % 7] in quantities(text).days]
     named = named or [n for n, word in enumerate(("today", "tomorrow")) if word in text]
@@ -53,29 +54,45 @@ def _days_of(text: str, now: datetime) -> tuple[datetime, datetime]:
         first = named[0] if named else -(now.astimezone().hour < 5)
         return _at("18:00", now, first), _at("08:00", now, first + 1)
     if not named and "week" in text:
-        return now, _at("00:00", now, 7)
+        monday = 7 - now.astimezone().weekday()
+        return (
+            (_at("00:00", now, monday), _at("00:00", now, monday + 7))
+            if "week after" in text
+            else (now, _at("00:00", now, monday))
+        )
     last = next((n for n in named if n + 1 not in named), 0)  # On a Sunday, the weekend ends that night
-    first = named[0] if named and not re.search(r"\b(until|till|through|and|too|as well)\b(?! \d)", text) else 0
+    first = named[0] if named and not re.search(r"\b(until|till|through|too|as well)\b(?! \d)", text) else 0
     for part, (start, end) in {"morning": ("06:00", "12:00"), "afternoon": ("12:00", "18:00")}.items():
         if part in text:
             return _at(start, now, first) if first == last else now, _at(end, now, last)
     return _at("18:00" if "evening" in text else "00:00", now, first), _at("00:00", now, last + 1)
 
 
+def _dated_end(goal: str, now: datetime) -> datetime | None:
+    "The end of a goal that runs until a date, or until a time on a named day."
+    words = "".join(re.findall(r"\b(?:until|till) ([^;]*\d[^;]*?)[.!]?$", goal, re.I)[:1])
+    if not (names_a_time(words) and re.search(r"[a-z]{3}|\d[-/]\d", words, re.I)) or re.search("night|clock", words):
+        return None
+    time = due("end", now, heading=words).time
+    return time if re.search(r"\d:|\d ?[ap]\.?m\b|at ", words, re.I) else _at("00:00", time, 1)
+
+
 def period(goal: str, now: datetime) -> tuple[datetime, datetime]:
     "When `goal` begins and ends."
-    text, found = respelled(goal), quantities(goal)
+    text = respelled(re.sub(r"(?<!the )\bnext week\b", "the week after", goal, flags=re.I))
     since, until = _days_of(f"{goal.lower()} {text}", now)
+    if ending := re.search(r"\b(until|till)\b", goal, re.I):  # A day that is named after it does not move the start
+        since, _ = _days_of(goal[: ending.start()].lower(), now)
     if hours := re.search(r"between (\d\d:\d\d) and (\d\d:\d\d)", text):
         since = _at(hours[1], since)
         until = next_at(hours[2], max(since, _at(hours[1], until, -1)))
     elif lasting := re.search(r"\b(?:for|next) (?:the |next |about )*(\S+ (?:min|hours?))", text):
-        until = max(since, now) + timedelta(seconds=min(found.durations.get(lasting[1], 3600), 1e9))
+        until = max(since, now) + timedelta(seconds=min(quantities(text).durations.get(lasting[1], 3600), 1e9))
     if start := re.search(r"\b(?:from|after|starting at) (\d\d:\d\d)", text):
         since = _at(start[1], since)
     if end := re.search(r"\b(?:until|till|back at|back by) (\d\d:\d\d)", text):
         until = next_at(end[1], max(since, now, until - _DAY))
-    return max(since, now), until
+    return max(since, now), _dated_end(goal, now) or until
 
 # %% ../../nbs/agents/30_agenda.ipynb #8113b4cc
 @dataclass(frozen=True)
