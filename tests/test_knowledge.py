@@ -219,16 +219,37 @@ def test_a_long_directory_is_shortlisted(shelf):
 @pytest.mark.parametrize(
     ("rewrite", "taken"),
     [
-        ("Choir is on Fridays at six and Ben sings.", True),
-        ("Choir is on Fridays at six.", False),
-        ("Choir is on Fridays and Ben sings.", False),
-        ("Choir is on Mondays at six and Ben sings.", False),
-        ("Choir is on Mondays at Fridays and Ben sings.", False),
+        ("Choir is in the hall at six and Ben sings.", True),
+        ("Choir is in the hall at six.", False),
+        ("Choir is in the hall and Ben sings.", False),
+        ("Choir is behind the hall at six and Ben sings.", False),
+        ("Choir is behind the church at six and Ben sings.", False),
+        ("Choir is behind the church at six and Ben sings in the hall.", False),
     ],
 )
 def test_the_small_models_rewrite_is_checked(rewrite, taken):
-    old, news = "Choir is on Mondays at six and Ben sings.", "Choir is now on Fridays."
+    old, news = "Choir is behind the church at six and Ben sings.", "Choir is now in the hall."
     assert corrections._amended(ScriptedModel(rewrite), old, news) == (rewrite if taken else f"{old}\nLater: {news}")
+
+
+@pytest.mark.parametrize(
+    ("news", "body"),
+    [
+        ("Rex eats at seven now.", "Rex is brown. He eats at seven on Mondays."),
+        ("He eats at 7 on Fridays, not Mondays.", "Rex is brown. He eats at 7 on Fridays."),
+        ("He also eats at nine.", "{}\nHe also eats at nine."),
+        ("He sleeps at nine.", "{}\nHe sleeps at nine."),
+        ("He no longer eats on Mondays.", "{}\nLater: He no longer eats on Mondays."),
+    ],
+)
+def test_a_day_or_number_changes_only_when_it_is_corrected(news, body):
+    old = "Rex is brown. He eats at six on Mondays."
+    assert corrections._amended(ScriptedModel(then="He eats."), old, news) == body.format(old)
+
+
+def test_news_of_one_person_does_not_change_another():
+    old, news = "Tom comes at six. Ann has a dog.", "Ann comes at seven now."
+    assert corrections._amended(ScriptedModel("Tom comes at seven."), old, news) == f"{old}\nLater: {news}"
 
 
 @pytest.mark.parametrize(

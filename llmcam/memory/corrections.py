@@ -46,9 +46,10 @@ def _swapped(body: str, index: int, new: str) -> str:
         end = start + len(sentence)
     return body[:start] + new + body[end:]
 
-# %% ../../nbs/memory/16_corrections.ipynb #02c6359a
-_CHANGE = """now new instead actually changed moved switched longer anymore correction sorry rather wrong days
+# %% ../../nbs/memory/16_corrections.ipynb #078c6947
+_CHANGE = """now new instead actually changed moved switched longer anymore correction sorry rather wrong
 henceforth replaced became become"""
+_PLACE = r"\b(in|on|under|behind|inside|beside|near|above|below)\b"
 _SMALL = "under behind inside beside near next over above below more no not"
 
 
@@ -69,17 +70,19 @@ def _faithful(old: str, news: str, new: str, known: str) -> bool:
     "Whether `new` is `old` with the `news` worked in, and nothing else changed."
     before, told, after = _facts(old), _facts(news), _facts(new)
     denied = _facts(" ".join(re.findall(r"(?:instead of|rather than|\bnot\b|from(?=.* to ))((?:(?! to ).)*)", news)))
+    implied = _facts(known) if re.match(r"(He|She|It|They|His|Her|Its|Their)\b", old) else before
     lost, gained = before - after - denied, after - before
     return (
-        bool(gained)
+        bool(gained and before - after)
+        and ("word" not in _kinds(gained) or set(re.findall(_PLACE, news)) <= set(re.findall(_PLACE, new)))
         and gained <= told
-        and told - _facts(known) - denied <= after
+        and told - implied - denied <= after
         and not denied & after
         and _kinds(lost) <= _kinds(gained)
         and not (_denies(old) or _denies(news) or _denies(new))
     )
 
-# %% ../../nbs/memory/16_corrections.ipynb #3c5203e9
+# %% ../../nbs/memory/16_corrections.ipynb #f2bf6295
 _CHOOSING = "Which sentence does the news make out of date? Copy it."
 _CHOSEN = [
     ("Choir is on Mondays. It costs 5 pounds.\nNews: The fee is now 7 pounds.", "It costs 5 pounds."),
@@ -104,31 +107,55 @@ _REWRITTEN = [
 ]
 
 
+def _changes(news: str) -> bool:
+    return bool(stems(news) & stems(_CHANGE)) or ", not " in news
+
+
 def _doubted(old: list[str], news: str) -> list[str]:
     "The sentences that `news` might correct."
     told = _facts(news)
     if re.search(r"\b(also|too|as well|another|second)\b", news, re.I):
         return []
-    if not (stems(news) & stems(_CHANGE) or _denies(news) or ", not " in news):
+    if not _changes(news):
         old = [one for one in old if told - _facts(one) and "word" not in _kinds(told - _facts(one))]
         old = [one for one in old if _kinds(told - _facts(one)) <= _kinds(_facts(one) - told)]
     old = [one for one in old if len(one) <= 240]
+    figures = _kinds(told - _facts(" ".join(old))).keys() - {"word"}
+    old = [one for one in old if figures <= _kinds(_facts(one)).keys()]
     scores = overlaps(told, [_facts(one) for one in old])
-    closest = sorted(range(len(old)), key=lambda index: -scores[index])[:6]
-    return [old[index] for index in sorted(closest)]
+    return [one for one, score in zip(old, scores, strict=True) if score == max(scores)][:6]
+
+# %% ../../nbs/memory/16_corrections.ipynb #ec7b9a0e
+def _swaps(old: str, news: str) -> list[str]:
+    "`old` with the days and numbers of `news` in the place of its own, in every way that fits."
+    word, options = r"\w+(?:[-.:]\w+)*", [old]
+    for new in re.findall(word, news):
+        kinds = _kinds(_facts(new)).keys()
+        if kinds - {"word"} and not _facts(new) <= _facts(old):
+            places = [(one, found) for one in options for found in re.finditer(word, one)]
+            places = [(one, found) for one, found in places if _kinds(_facts(found[0])).keys() == kinds]
+            options = [one[: found.start()] + new + one[found.end() :] for one, found in places[:20]]
+    return options
+
+
+def _rewritten(model: Model, line: str, news: str, body: str) -> str | None:
+    said = f"{line}\nNews: {news}"
+    if swaps := [swap for swap in _swaps(line, news) if _faithful(line, news, swap, body)]:
+        return ask(model, _REWRITING, _REWRITTEN, said, either(swaps)) if swaps[1:] else swaps[0]
+    words = either(sorted({word.strip(".,!") for word in f"{line} {news}".split()} - {""}))
+    new = ask(model, _REWRITING, _REWRITTEN, said, rf"(?:{words})(?:,? (?:{words})){{0,40}}\.")
+    return new if _faithful(line, news, new, body) else None
 
 
 def _amended(model: Model, body: str, news: str) -> str:
-    if len(news) > 240 or not (doubted := _doubted(sentences(body), news)):
-        return f"{body}\n{news}"
-    lines, said = [" ".join(one.split()) for one in doubted], f"\nNews: {' '.join(news.split())}"
-    line = ask(model, _CHOOSING, _CHOSEN, " ".join(lines) + said, either(lines)) if lines[1:] else lines[0]
-    old = doubted[lines.index(line)]
-    words = either(sorted({word.strip(".,!") for word in f"{line} {news}".split()} - {""}))
-    new = ask(model, _REWRITING, _REWRITTEN, line + said, rf"(?:{words})(?:,? (?:{words})){{0,50}}\.")
-    if not _faithful(old, news, new, body):
-        new = f"{old}\nLater: {news}"
-    return _swapped(body, sentences(body).index(old), new)
+    said = " ".join(news.split())
+    if len(news) <= 240 and not _denies(news) and (doubted := _doubted(sentences(body), news)):
+        lines = [" ".join(one.split()) for one in doubted]
+        question = f"{' '.join(lines)}\nNews: {said}"
+        line = ask(model, _CHOOSING, _CHOSEN, question, either(lines)) if lines[1:] else lines[0]
+        if new := _rewritten(model, line, said, body):
+            return _swapped(body, sentences(body).index(doubted[lines.index(line)]), new)
+    return f"{body}\nLater: {news}" if _changes(news) else f"{body}\n{news}"
 
 # %% ../../nbs/memory/16_corrections.ipynb #622a4901
 def _with_body(article: Article, body: str, news: str) -> Article:
