@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recorder', 'recording']
 
-# %% ../../nbs/agents/23_recorder.ipynb #d87bc8a0
+# %% ../../nbs/agents/23_recorder.ipynb #90d1e6d4
 import hashlib
 import logging
 import os
@@ -18,11 +18,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from .coverage import HEARTBEAT, Span, last_reached, short_name
+from .coverage import HEARTBEAT, Span, last_reached, last_watched, short_name
 from .diary import Diary, Entry, prune_pictures, save_picture
 from ..base.config import config
 from ..base.errors import one_line
-from ..base.store import Claim, Store
+from ..base.store import Claim, Store, utc
 from ..core.reports import Notification
 from ..memory.memories import Memory, storable, write_memory
 from ..vision.camera import Camera
@@ -50,7 +50,7 @@ def _beyond(mark: float, entries: Sequence[Entry], spans: Sequence[Span]) -> tup
         if span.reached >= mark
     ]
 
-# %% ../../nbs/agents/23_recorder.ipynb #c6852515
+# %% ../../nbs/agents/23_recorder.ipynb #733ea350
 _PRUNE_SECONDS = 300
 
 
@@ -58,7 +58,7 @@ class _Scribe:
     "Puts one camera's entries and spans into the store."
 
     def __init__(self, camera: Camera):
-        self._store, self.recording = Store(), _fingerprint(camera)
+        self._store, self._name, self.recording = Store(), storable(camera.name), _fingerprint(camera)
         self._right = f"record {short_name(camera.name)} {camera.source}" if camera.live and camera.source else None
         self._claim: Claim | None = None
         self._slack = 0.001 if camera.stepped else 1.0  # Seconds by which an earlier play may have seen things sooner
@@ -67,8 +67,9 @@ class _Scribe:
     def write(self, entries: Sequence[Entry], spans: Sequence[Span]) -> None:
         if self._right and not self._claim:
             self._claim = self._store.claim(self._right)
-        if self._right and not self._claim:
-            entries, spans = [entry for entry in entries if entry.t is None], []
+            done = last_watched(self._store, self._name)  # By whoever had the claim before
+            entries = [e for e in entries if e.t is None or (self._claim and utc(e.memory.time) > done)]
+            spans = spans if self._claim else []
         pictures = {id(e): save_picture(self._store.folder, e.sight) for e in entries if e.sight}
         try:
             with self._store.transaction() as db:
