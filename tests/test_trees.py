@@ -27,6 +27,12 @@ def lingers(seconds=10):
     return [WaitFor("appears", "person"), WaitFor("stays", "person", seconds=seconds, about="seen")]
 
 
+def carries():
+    nothing = [Look("Is this person carrying anything?", expect=False), Notify("Nothing is seen carried.")]
+    something = [Look("What is this person carrying?", otherwise="Not known."), Notify("Carrying: {answer}")]
+    return Selector("load", True, [Sequence("nothing", True, nothing), Sequence("something", True, something)])
+
+
 def run(tree, scenes, **options):
     """A whole routine, with its `reports`, its `notices` and the `times` of its alerts."""
     reports = []
@@ -192,6 +198,13 @@ def test_a_yes_no_look_is_a_condition(answers):
     assert (done.times, done.notices) == ([20], [])
 
 
+def test_an_open_question_is_asked_only_after_a_yes(answers):
+    answers += [False, True, "A box.", ModelError("Down."), ModelError("Down.")]
+    done = run([WaitFor("appears", "person"), carries()], visits(3))
+    said = [(alert.message.partition(".")[0], alert.unchecked) for alert in done.notifications]
+    assert said == [("Nothing is seen carried", False), ("Carrying: A box", False), ("Carrying: Not known", True)]
+
+
 def test_a_question_about_someone_who_left_is_heard_out(answers):
     answers += [True] * 3
     steps = [WaitFor("appears", "person"), WaitFor("leaves", "person", question="A bag?", about="seen"), Notify()]
@@ -338,11 +351,12 @@ def test_a_missing_extra_is_one_line():
 @pytest.mark.parametrize(("seconds", "case", "delay"), [(10, "visits", 10), (16, "lingering", 0)])
 def test_the_routine_on_real_footage(footage, seconds, case, delay):
     [windows] = [each["alerts"] for each in json.loads((footage / "cases.json").read_text()) if each["name"] == case]
-    steps = [*lingers(seconds), Look("What is this person carrying?"), Notify("Carrying: {answer}")]
+    steps = [*lingers(seconds), carries()]
     reports = []
     with routine(steps, footage / "entry.mp4", model="local", on_report=reports.append) as running:
         assert running.wait(900)
     assert len(running.notifications) == len(windows) and not [r for r in reports if r.type == "status"]
     for alert, (first, last) in zip(running.notifications, windows, strict=True):
         assert first + delay <= alert.t <= last + delay and alert.snapshot.exists() and not alert.unchecked
-        assert alert.message.partition(" A person has stayed")[0].removeprefix("Carrying:").strip()
+        assert f"A person has stayed for {seconds} s" in alert.message
+        assert seconds != 10 or alert.message.startswith("Nothing is seen carried.")  # Their backs are turned.
