@@ -16,7 +16,7 @@ from ..core.reader import any_of
 from ..llm.embedded import EmbeddedModel
 from ..llm.model import Reply
 
-# %% ../../nbs/agents/28_hindsight.ipynb #1aa5e1f2
+# %% ../../nbs/agents/28_hindsight.ipynb #3a556bab
 _QUERIES: dict[str, tuple[str, dict[str, str]]] = {
     "an overview": ("what_happened", {}),
     "the alerts": ("list_alerts", {}),
@@ -41,7 +41,7 @@ has the cow been around lately => the time of a sighting
 what time did the first guest get here => the time of an arrival
 were there any notifications => the alerts
 who was here on Sunday => an overview
-number of visitors while I was out => a count of arrivals
+number of visitors over the weekend => a count of arrivals
 find what was said about the ladder => a search""".splitlines()
 _EXAMPLES = "Questions about what a camera saw.\n\n" + "".join(
     "Question: {}\nIt asks for {}\n\n".format(*line.split(" => ")) for line in _SOLVED

@@ -152,7 +152,7 @@ def _everyday(said: str, setting: Setting) -> set[str]:
 
 _MANAGING = {"change_watch", "pause_watch", "resume_watch", "stop_watch"}
 
-# %% ../../nbs/agents/27_intents.ipynb #aa5e75e4
+# %% ../../nbs/agents/27_intents.ipynb #bed51659
 _QUESTION = (
     r"((and|so|ok),? )?(what|whats|which|who|how|where|when (is|are|do|does|did|was|were|will)|do|does|did|is|are"
 )
@@ -160,7 +160,7 @@ _QUESTION += r"|was|were|has|have (you|there|any|the|i|we))\b(?! not)"
 _ALERTING = r"\b(tell|alert|notify|ping|warn|text|message|let|send) (me|us)\b|\b(notified|alerted|lmk|shout)\b"
 _HABIT = r"\b(when|what time|which days?|what days?|how often) (do|does|is|are|will)\b|\b(usually|normally|notes?)\b"
 _HABIT += r"|\b(know|remember|tell you|told you|say) about\b|\b(my|our) .*(name|called|number|code|password)\b"
-_MINDING = r"\b(keep (an eye|watch)|look after|mind the|guard|watch over|take care of|protect|secure)\b"
+_MINDING = r"\b(keep (an eye(?! out)|watch)|look after|mind the|guard|watch over|take care of|protect|secure)\b"
 _TO_DO = r"\b(remind (me|us)|to-?dos?|remember to|let me forget|(add|put) .* list)\b"
 
 
@@ -181,15 +181,16 @@ def _rare(said: str, setting: Setting) -> set[str]:
     }
     return {action for action, allowed in possible.items() if allowed}
 
-# %% ../../nbs/agents/27_intents.ipynb #72db8e17
+# %% ../../nbs/agents/27_intents.ipynb #ccaad311
 _PAST = r"\b(did|was|were|came|went|happened|arrived|visited|been|seen|saw|missed|(showed|turned) up|come by)\b"
 _PAST += r"|^(who|how many)(?!.*\b(is|are)\b).*\bleft\b|^(has|have) .*\b(come|left|gone)\b"
+_AWAITING = r"\b(if|when|for (?!\d|(the|an?) (next|rest|day|night|week|hour|while)|me\b|us\b|today|tonight|now))"
 _POLITE = r"^((please|can you|could you|do you know|tell me|show me),? )+(?=how|what|who|when .*\b(was|last|first)\b)"
 
 
 def _in_the_past(said: str) -> bool:
     asked = re.sub(_POLITE, "", said)
-    if re.search(rf"({_ALERTING}).*\b(if|when)|\b(now|currently)\b", asked):
+    if re.search(rf"({_ALERTING}).*\b(if|when)|\b(now|currently|still)\b|^(is|are)\b", asked):
         return False
     lately = re.match(r"when .*\b(last|first) (seen|saw|came|left)", asked)
     return bool(lately or (re.match(_QUESTION, asked) and re.search(_PAST, asked)))
@@ -198,7 +199,7 @@ def _in_the_past(said: str) -> bool:
 def _options(said: str, setting: Setting) -> set[str]:
     "The actions that a sentence, in lower case, allows."
     options, rare = _everyday(said, setting), _rare(said, setting)
-    habit, trigger = re.search(_HABIT, said), re.search(r"\b(if|when\w*|for (?!\d|the|an? |me|us|today))", said)
+    habit, trigger = re.search(_HABIT, said), re.search(rf"{_AWAITING}|{_ALERTING}", said)
     if _in_the_past(said):
         options = options - _MANAGING - {"start_watch", "look"} | {"recall"}
         rare -= set() if habit else {"search_knowledge"}

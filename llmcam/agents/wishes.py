@@ -11,11 +11,12 @@ import re
 from .vocabulary import Vocabulary
 from ..core.quantities import quantities
 
-# %% ../../nbs/agents/27_wishes.ipynb #a785be32
+# %% ../../nbs/agents/27_wishes.ipynb #849730a7
 _ADDITION = (
     r"(and |then |but )?((stop|quit|end) (after|at|when|once)|only|just once|at most|no more than|until|ignore)\b"
 )
-NOTE = r"(?:(?:please|also|and|oh|can you|could you),? )*(?:remember|(?:make a )?note|(?:keep|bear) in mind|fyi)"
+NOTE = r"(?:(?:please|also|and|oh|can you|could you),? )*"
+NOTE += r"(?:remember|make a note|note(?= that|:)|(?:keep|bear) in mind|fyi)"
 NOTE += r"\b(?! to\b| when\b)(?: that\b)?[:,]? *"
 _ABOUT_A_NOTE = r"(so )?(don.?t|do not|never|no need|ignore|he|she|they|his|her|their|it)\b"
 
