@@ -59,7 +59,7 @@ def _compile(folder: Path) -> Any:
     settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
     return openvino.Core().compile_model(graph, "CPU", settings)
 
-# %% ../../nbs/memory/01_encoder.ipynb #0c570c7e
+# %% ../../nbs/memory/01_encoder.ipynb #3987245d
 class Encoder:
     "A loaded sentence model. It reads the first 256 tokens of a text."
 
@@ -71,7 +71,8 @@ class Encoder:
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         tokens = [self._tokenizer.encode(text).ids for text in texts]
-        by_length, vectors = defaultdict(list), {}
+        by_length = defaultdict(list)
+        vectors: dict[int, np.ndarray] = {}
         for row, ids in enumerate(tokens):
             by_length[len(ids)].append(row)
         for length, rows in by_length.items():
