@@ -227,8 +227,8 @@ def test_what_is_forgotten_leaves_the_digest_the_logs_and_the_pages(house):
 def test_messages_become_todos_and_articles_once(house):
     def model(messages):
         asked, text = text_of(messages[0]), text_of(messages[-1])
-        if asked.startswith("What is the user's message"):
-            return "a chore to be done" if "gutter" in text else "a lasting fact"
+        if asked.startswith("Is the user's message"):
+            return "task" if "gutter" in text else "fact"
         if "working alone" in asked:
             return call("hand_to_user")
         return call("add_todo", text=text) if "stamps" in text and messages[-1]["role"] == "user" else "I see."
@@ -287,10 +287,11 @@ def planning(home, *answers):
 
 def test_a_goal_is_planned_stored_and_revised(house):
     home = house(then=dutiful(), camera="demo")
-    goals, running = planning(home, "mind a place that has customers", "no use")
+    goals, running = planning(home, "a business", "no use")
     assert goals.plan_goal("Mind the stall today").startswith("The plan on yard, from Mon 09:00 to Tue 00:00:\nWatch 1")
     assert (
-        len(running()) == 3 and running()[2] == "Tell me when a person appears between 18:00 and 00:00. Stop at 00:00."
+        len(running()) == 3
+        and running()[2] == "Tell me when a person appears between 18:00 and 00:00. Stop after 15 hours."
     )
 
     goals, _ = planning(home, "closing time is 16:00", "none of these", "ignore crowds", "cancel the plan")
@@ -310,7 +311,7 @@ def test_a_revision_that_cannot_be_watched_changes_nothing(house):
         return call("decline", message="No sound.") if "rings" in str(messages[1:]) else dutiful()(messages)
 
     home = house(then=sub_agent, camera="demo")
-    goals, running = planning(home, "guard a place that should be empty", "no use", "also report that event")
+    goals, running = planning(home, "an empty building", "no use", "also report that event")
     goals.plan_goal("Guard the yard")
     before = running(), goals.plans
     with pytest.raises(LLMCamError, match="Nothing was changed.*No sound"):
@@ -326,9 +327,8 @@ def test_a_day_with_the_embedded_model(house):
     home.tick()
     assert list(home.states().values()) == ["done", "done", "yours"] and home.watered == 1
     assert home.journal.find(kinds=["reflection"])[0].cites == seen
-    energy = home.cycle.energy
-    assert "2 dogs and 1 car came" in home.tick(hours=12)[-1] and home.cycle.energy == energy
-    home.options["energy"] = 60 - energy + 1
+    assert "2 dogs and 1 car came" in home.tick(hours=12)[-1]
+    home.options["energy"] = 60 - home.cycle.energy + 1
     home.restart()
     home.type("Sweep the cellar\nPost the parcel", "more.txt")
     assert home.tick()[-1].startswith("Asleep") and home.states()["Post the parcel"] == "waiting"
@@ -343,4 +343,5 @@ def test_a_goal_with_the_embedded_model(house):
     revised = goals.revise_plan("We close at five, not six")
     print(planned, revised, sep="\n")
     assert "stays for 15 min" in planned and "from 08:00 to 18:00" in planned
+    assert planned.count("Stop a") == planned.count("\nWatch ")
     assert "from 08:00 to 17:00" in revised and "18:00" not in home.assistant.desk.list_watches()

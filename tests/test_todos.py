@@ -71,13 +71,13 @@ def test_a_doubtful_time_is_not_guessed(text):
 @pytest.mark.parametrize(
     "goal, endings",
     [
-        ("tonight", ["between 18:00 and 08:00. Stop at 08:00."]),
-        ("until 5", ["between 08:00 and 17:00. Stop at 17:00."]),
+        ("tonight", ["between 18:00 and 08:00. Stop after 20 hours."]),
+        ("until 5", ["between 08:00 and 17:00. Stop after 5 hours."]),
         (
             "tomorrow",
             [
                 "between 08:00 and 18:00 on Tuesdays. Stop after 30 hours.",
-                "between 00:00 and 08:00. Stop at 08:00.",
+                "between 00:00 and 08:00. Stop after 20 hours.",
                 "between 18:00 and 00:00 on Tuesdays. Stop after 36 hours.",
             ],
         ),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['next_at', 'respelled', 'period', 'Step', 'Agenda']
 
-# %% ../../nbs/agents/30_agenda.ipynb #8f0ecd3b
+# %% ../../nbs/agents/30_agenda.ipynb #1a7d1514
 import math
 import re
 from dataclasses import dataclass
@@ -15,13 +15,14 @@ from typing import Literal
 from pydantic import AwareDatetime, BaseModel
 
 from ..base.errors import LLMCamError
-from ..base.words import listed
+from ..base.words import counted, listed
 from ..core.plan import DAYS
 from ..core.quantities import quantities
 from ..memory.due import due, names_a_time
 
-# %% ../../nbs/agents/30_agenda.ipynb #8fb090b1
+# %% ../../nbs/agents/30_agenda.ipynb #9ec90284
 _DAY = timedelta(days=1)
+_BARE_HOURS = r"(?:\bfrom |(?<=open ))(1[0-2]|\d) ?(?:to|till|until|-) ?(1[0-2]|\d)\b(?![:.]\d| ?[ap]\.?m\b| at n)"
 
 
 def _at(clock: str, day: datetime, later: int = 0) -> datetime:
@@ -44,9 +45,14 @@ def respelled(text: str) -> str:
         hour = int(found[2]) + 12 * (int(found[2]) < 8 and not found[3])
         return f"{found[1]} {hour:02}:{found[3] or '00'}" if hour < 24 else found[0]
 
+    def hours(found: re.Match[str]) -> str:
+        start = int(found[1]) + 12 * (int(found[1]) < 5)
+        return f"between {start:02}:00 and {int(found[2]) + 12 * (int(found[2]) <= start):02}:00".replace("24:", "00:")
+
+    text = re.sub(_BARE_HOURS, hours, text)
     return re.sub(lead + bare, clock, quantities(text).text)
 
-# %% ../../nbs/agents/30_agenda.ipynb #b6253052
+# %% ../../nbs/agents/30_agenda.ipynb #5f27d7c4
 def _days_of(text: str, now: datetime) -> tuple[datetime, datetime]:
     named = [n for n in range(7) if DAYS[(now.astimezone().weekday() + n) % 7] in quantities(text).days]
     named = named or [n for n, word in enumerate(("today", "tomorrow")) if word in text]
@@ -81,7 +87,9 @@ def period(goal: str, now: datetime) -> tuple[datetime, datetime]:
     "When `goal` begins and ends."
     text = respelled(re.sub(r"(?<!the )\bnext week\b", "the week after", goal, flags=re.I))
     since, until = _days_of(f"{goal.lower()} {text}", now)
-    if ending := re.search(r"\b(until|till)\b", goal, re.I):  # A day that is named after it does not move the start
+    if "between" not in text and (
+        ending := re.search(r"\b(until|till)\b", goal, re.I)
+    ):  # A day that is named after it does not move the start
         since, _ = _days_of(goal[: ending.start()].lower(), now)
     if hours := re.search(r"between (\d\d:\d\d) and (\d\d:\d\d)", text):
         since = _at(hours[1], since)
@@ -94,7 +102,7 @@ def period(goal: str, now: datetime) -> tuple[datetime, datetime]:
         until = next_at(end[1], max(since, now, until - _DAY))
     return max(since, now), _dated_end(goal, now) or until
 
-# %% ../../nbs/agents/30_agenda.ipynb #8113b4cc
+# %% ../../nbs/agents/30_agenda.ipynb #8fc9715a
 @dataclass(frozen=True)
 class Step:
     "An event to watch for, in the same hours of some days."
@@ -107,10 +115,12 @@ class Step:
     def request(self, now: datetime) -> str:
         "What to ask of a sub-agent."
         hours = " between {} and {}".format(*self.hours) if self.hours[0] != self.hours[1] else ""
-        if self.until - now <= _DAY:
-            return f"Tell me when {self.event}{hours}. Stop at {self.until.astimezone():%H:%M}."
-        days = f" on {listed(list(dict.fromkeys(self.days)))}" if 0 < len(set(self.days)) < 7 else ""
-        return f"Tell me when {self.event}{hours}{days}. Stop after {math.ceil((self.until - now) / _DAY * 24)} hours."
+        soon, lasting = self.until - now <= _DAY, math.ceil((self.until - now) / _DAY * 24)
+        if soon and not hours:
+            return f"Tell me when {self.event}. Stop at {self.until.astimezone():%H:%M}."
+        days = f" on {listed(list(dict.fromkeys(self.days)))}" if not soon and 0 < len(set(self.days)) < 7 else ""
+        lasting += f" {lasting} hour" in self.event
+        return f"Tell me when {self.event}{hours}{days}. Stop after {counted(lasting, 'hour')}."
 
 # %% ../../nbs/agents/30_agenda.ipynb #fb35c7d5
 class Agenda(BaseModel):

@@ -111,7 +111,7 @@ class Attempt:
     def _ended(self) -> bool:
         return self.state is not None
 
-# %% ../../nbs/agents/33_attempts.ipynb #2eaba481
+# %% ../../nbs/agents/33_attempts.ipynb #a65db4ad
 _SEVERAL = """
 check the yard and order more firewood => several jobs
 count the cats and dogs in the garden => one job
@@ -130,6 +130,7 @@ how many vans came yesterday? => search the records
 see whether the gate is shut => look through a camera
 wash the car => a person's errand
 note that the plumber comes on Fridays => keep a note
+cancel the second watch => manage the watches
 mute the bird alerts => manage the watches
 walk the dog => a person's errand
 keep an eye out for buses => watch a camera
@@ -140,10 +141,11 @@ check the tyre pressure => a person's errand
 passport renewal => a person's errand
 """
 RECALLING = ("what_happened", "when_seen", "how_many", "search_memory", "list_alerts")
+_FINDING_OUT = " ".join(["look", "ask_image", "search_knowledge", *RECALLING])  # The clerk tells now from the past
 _TOOLS = {
-    "look through a camera": "look ask_image",
+    "look through a camera": _FINDING_OUT,
     "watch a camera": "start_watch plan_goal",
-    "search the records": " ".join([*RECALLING, "search_knowledge"]),
+    "search the records": _FINDING_OUT,
     "keep a note": "remember update_article",
     "manage the watches": "list_watches change_watch pause_watch resume_watch stop_watch revise_plan",
     "a person's errand": "",
@@ -152,7 +154,10 @@ _TOOLS = {
 
 def triage(attempt: Attempt, model: Model, own_tools: Sequence[Tool]) -> list[str]:
     "The names of the tools that suit `attempt`. If there are none, it is ended."
-    job, parts = clipped(attempt.job, 400), re.split(r"[.;?!] +(?:[Tt]hen )?|,? (?:and )?then |,? and ", attempt.job)
+    job, joints = clipped(attempt.job, 400), r"[.;?!] +(?:[Tt]hen )?|,? (?:and )?then |,? and "
+    parts = re.split(joints, attempt.job)
+    if any(re.search(r"\b(if|when\w*|until)\b", part, re.I) for part in parts[:-1]):  # The rest may hang on that
+        parts = [attempt.job]
     divisible = attempt.may_split and 2 <= len(set(parts)) <= 5 and all(" " in part for part in parts)
     if re.match(r"(please )?remind (me|us)\b", job, re.I):  # Telling the user is the job itself
         suitable = []

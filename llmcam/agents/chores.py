@@ -61,7 +61,7 @@ def _watches_of(attempt: Attempt, book: Logbook) -> list[str]:
     started = [re.match(r"Watch (\d+)", deed.result) for deed in attempt.deeds if deed.tool == "start_watch"]
     return [book.desk.find(int(found[1])).id for found in started if found]
 
-# %% ../../nbs/agents/35_chores.ipynb #a6c2944d
+# %% ../../nbs/agents/35_chores.ipynb #9566c2af
 _HEADINGS = {"done": "Done", "yours": "For you", "watching": "Handed to a watch", "dropped": "Ended undone"}
 
 
@@ -96,7 +96,9 @@ class _Closer:
     def follow(self, todo: Todo, todos: Sequence[Todo]) -> None:
         ending = _parts_ending(todo, todos) if todo.state == "split" else _watches_ending(todo, self.book)
         if ending:
-            self.book.log(_entry(todo, ending), self.workspace)
+            memory = self.book.log(_entry(todo, ending), self.workspace)
+            if ending == "dropped":
+                self.book.tell(memory)
             self._mark(todo, state=ending)
 
     def _split(self, todo: Todo, texts: Sequence[str]) -> None:

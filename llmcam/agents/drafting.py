@@ -35,39 +35,41 @@ def choose(
         question += "\nFor the last text, answer with one of these, word for word:\n" + "\n".join(options)
     return ask(model, question, examples, text, any_of(options))
 
-# %% ../../nbs/agents/31_drafting.ipynb #a4b50257
+# %% ../../nbs/agents/31_drafting.ipynb #7c964694
 _AIMS = """
-mind the cafe this afternoon => mind a place that has customers
-we're off on holiday, look after the cottage => guard a place that should be empty
-don't let anything happen to my scooter => keep a thing from being taken
-look after the puppy while I'm at work => care for someone who should be around
-take charge of the reception desk tomorrow => mind a place that has customers
-keep watch over the garage tonight => guard a place that should be empty
-keep the herons and other birds off the pond => keep something away
-make sure grandad is all right => care for someone who should be around
-hold the fort at the store => mind a place that has customers
-guard the laptop until six => keep a thing from being taken
-watch over the house => guard a place that should be empty
-I want no trucks in the lane this week => keep something away
+mind the cafe this afternoon => a business
+we're off on holiday, look after the cottage => an empty building
+don't let anything happen to my scooter => a valuable object
+look after the puppy while I'm at work => a person or a pet
+take charge of the reception desk tomorrow => a business
+keep watch over the garage tonight => an empty building
+keep the herons and other birds off the pond => a nuisance
+make sure grandad is all right => a person or a pet
+hold the fort at the store => a business
+guard the laptop until six => a valuable object
+watch over the house => an empty building
+I want no trucks in the lane this week => a nuisance
 """
 
 
-def _frames(things: Sequence[str]) -> dict[str, tuple[list[str], list[str]]]:
-    "For each aim that suits `things`, its events by day and by night."
+def _frames(goal: str, things: Sequence[str]) -> dict[str, tuple[list[str], list[str]]]:
+    "For each kind that the words of `goal` allow, its events by day and by night."
     others, arrives = [thing for thing in things if thing != "person"], "a person appears"
     come, go = ([f"{one(thing)} {verb}" for thing in others] for verb in ("appears", "leaves"))
     busy = ["a person stays for 15 min", "there are more than 5 people"]
     frames = {
-        "mind a place that has customers": (busy + come, [arrives, *come]),
-        "guard a place that should be empty": ([arrives, *come], [arrives, *come]),
-        "care for someone who should be around": (
+        "a business": (busy + come, [arrives, *come]),
+        "an empty building": ([arrives, *come], [arrives, *come]),
+        "a person or a pet": (
             [f"no {thing} is seen for 2 hours" for thing in others or ["person"]],
             [arrives],
         ),
     }
-    return frames | ({"keep a thing from being taken": (go, go), "keep something away": (come, come)} if others else {})
+    if re.search(r"\b(my|our) (?!\w+['’]s)", goal, re.I) and others:  # It is about that thing, and no place
+        frames = {"a person or a pet": frames["a person or a pet"]}
+    return frames | ({"a valuable object": (go, go), "a nuisance": (come, come)} if others else {})
 
-# %% ../../nbs/agents/31_drafting.ipynb #d49f5764
+# %% ../../nbs/agents/31_drafting.ipynb #a245d485
 _DETAILS = """Fit the draft to the goal. A camera can tell when a kind of object appears, leaves, stays or is absent \
 for a time, how many there are, and simple things about the picture. Answer in the draft's two lines, with one \
 to three events in each, and no times of day."""
@@ -76,10 +78,10 @@ _EVENTS = r"[^;\n]{5,120}(?:;[^;\n]{5,120}){0,3}"
 
 def draft(model: Model, goal: str, camera: str, words: Vocabulary, now: datetime) -> Agenda:
     "A first agenda for `goal`."
-    (since, until), frames = period(goal, now), _frames(words.mentioned(goal)[:2])
+    (since, until), frames = period(goal, now), _frames(goal, words.mentioned(goal)[:2])
     agenda = Agenda(goal=goal, camera=camera, since=since, until=until)
     agenda.steps(now)  # A period that is over costs no model call
-    aim = choose(model, "What kind of job is a camera given?", _AIMS, goal, list(frames))
+    aim = choose(model, "What is the camera to deal with?", _AIMS, goal, list(frames))
     agenda.by_day, agenda.by_night = frames[aim]
     if not is_embedded(model):
         text = f"Goal: {goal}\nDraft:\nday: {'; '.join(agenda.by_day)}\nnight: {'; '.join(agenda.by_night)}"
@@ -90,7 +92,7 @@ def draft(model: Model, goal: str, camera: str, words: Vocabulary, now: datetime
             )
     return agenda
 
-# %% ../../nbs/agents/31_drafting.ipynb #2b6fce3e
+# %% ../../nbs/agents/31_drafting.ipynb #89278812
 _Edits = dict[str, dict[str, Any]]  # For each reading of a correction, the fields that it changes
 
 
@@ -102,7 +104,9 @@ def _time_edits(agenda: Agenda, text: str, now: datetime) -> _Edits:
         edits[f"opening hours are {hours[1]} to {hours[2]}"] = {"opens": hours[1], "closes": hours[2]}
         edits[f"watch only from {hours[1]} to {hours[2]}"] = {"since": since, "until": until}
     for clock in [] if hours else quantities(text).clocks:
-        if agenda.by_day != agenda.by_night:
+        if agenda.by_day != agenda.by_night and not re.match(
+            r"((no|actually|only|just),? )*(until|till|stop|start)", text
+        ):
             edits[f"opening time is {clock}"] = {"opens": clock}
             edits[f"closing time is {clock}"] = {"closes": clock}
         edits[f"start watching at {clock}"] = {"since": next_at(clock, now)}
@@ -143,7 +147,7 @@ def _event_edits(agenda: Agenda, text: str, words: Vocabulary) -> _Edits:
         edits["also report that event"] = added(event[1])
     return edits
 
-# %% ../../nbs/agents/31_drafting.ipynb #84f38389
+# %% ../../nbs/agents/31_drafting.ipynb #7baa4a0c
 _CORRECTIONS = """
 we shut at 19:00 on market days => closing time is 19:00
 let me know about horses too => also report horses
@@ -160,6 +164,7 @@ and warn me if the gate is open => also report that event
 2 hours will do => keep watching for 2 hours
 folks can hang around as long as they like => ignore lingering
 no, i meant on friday => move it to then
+no alerts after dark, please => ignore the night
 what a lovely day => none of these
 """
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHORE', 'FACT', 'left_over', 'sort_message', 'mind_cameras']
 
-# %% ../../nbs/agents/37_listening.ipynb #39492140
+# %% ../../nbs/agents/37_listening.ipynb #c0615f31
 import json
 import re
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from .logbook import Logbook
 from .periods import Period
 from ..base.words import clipped
 from ..llm.model import Message, Model, text_of
+from ..memory.asking import is_embedded
 from ..memory.journal import Memory
 from ..memory.workspace import Workspace
 
@@ -37,28 +38,33 @@ def left_over(memory: Memory, conversation: Sequence[Message]) -> str | None:
             return None
     return words
 
-# %% ../../nbs/agents/37_listening.ipynb #e54289fa
+# %% ../../nbs/agents/37_listening.ipynb #87a648da
 _SOLVED = """
-I really must ring the vet tomorrow => a chore to be done
-our neighbour drives a green van => a lasting fact
-let me know if a horse turns up => an order to the assistant
-thanks, that was quick of you => small talk
-the spare key lives under the blue pot => a lasting fact
-we need to order firewood => a chore to be done
-show me the yard again => an order to the assistant
-what a miserable day it is => small talk
-my sister stays with us every August => a lasting fact
-somebody has to fix that gate => a chore to be done
-remember that the bins go out on Fridays => an order to the assistant
-I'm off to bed now => small talk
+I really must ring the vet tomorrow => task
+thanks, that was quick of you => chat
+our neighbour drives a green van => fact
+you should see the sunset => chat
+we need to order firewood => task
+the spare key lives under the blue pot => fact
+my feet are killing me => chat
+somebody has to fix that gate => task
+my sister stays with us every August => fact
+the weather is miserable => chat
 """
-CHORE, FACT = "a chore to be done", "a lasting fact"
+CHORE, FACT = "task", "fact"
+_QUESTION = "Is the user's message a task for their to-do list, a lasting fact about their household, or only chat?"
+_NEED = r"\b(needs?|must|should|ought|gotta|(have|has|got|forgot|forget|meant) to)\b"
+_STATEMENT = r"(the|my|our|we|i|\w+ (is|are|has|\w+s))\b"
+_PASSING = r"\b(just|now|today|tonight|moment|thanks?|you|me|i'm|i am|was|were)\b"
 
 
 def sort_message(model: Model, words: str) -> str:
-    "`CHORE`, `FACT`, or something else."
-    options = [CHORE, FACT, "an order to the assistant", "small talk"]
-    return choose(model, "What is the user's message?", _SOLVED, clipped(words, 400), options)
+    "`CHORE`, `FACT`, or 'chat'."
+    said, options = words.lower().replace("’", "'"), [CHORE, FACT]
+    if is_embedded(model):
+        lasting = re.match(_STATEMENT, said) and not re.search(_PASSING, said)
+        options = [CHORE] if re.search(_NEED, said) else [FACT] if lasting else []
+    return choose(model, _QUESTION, _SOLVED, clipped(words, 400), [*options, "chat"]) if options else "chat"
 
 # %% ../../nbs/agents/37_listening.ipynb #a040e5e2
 _BLIND = timedelta(minutes=10)
