@@ -19,7 +19,7 @@ from llmcam.app.server import serving
 from llmcam.base.errors import LLMCamError
 from llmcam.llm.model import ModelError, text_of
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.memory import corrections
+from llmcam.memory import corrections, librarian
 from llmcam.memory.articles import Article, parsed, written
 from llmcam.memory.knowledge import KnowledgeBase
 from llmcam.memory.wording import cleaned
@@ -245,6 +245,15 @@ def test_the_small_models_rewrite_is_checked(rewrite, taken):
 def test_a_day_or_number_changes_only_when_it_is_corrected(news, body):
     old = "Rex is brown. He eats at six on Mondays."
     assert corrections._amended(ScriptedModel(then="He eats."), old, news) == body.format(old)
+
+
+def test_the_small_model_places_a_note_only_with_its_own_subject(monkeypatch):
+    monkeypatch.setattr(librarian, "is_embedded", lambda model: True)
+    notes = [librarian.plain(f"The {who} comes on Mondays.") for who in ("cleaner", "window cleaner")]
+    assert librarian.home_of(ScriptedModel(), notes, "The cleaner no longer comes.") == notes[0]
+    assert librarian.home_of(ScriptedModel("same"), notes, "The window cleaner has a van.") == notes[1]
+    assert librarian.home_of(ScriptedModel("different"), notes, "The window is stuck.") is None
+    assert librarian.home_of(ScriptedModel(then="same"), notes, "The gardener comes on Mondays.") is None
 
 
 def test_news_of_one_person_does_not_change_another():

@@ -146,7 +146,7 @@ def found(model: Model, articles: Sequence[Article], query: str) -> list[Article
         order.sort(key=lambda index: index != best)
     return [articles[index] for index in order]
 
-# %% ../../nbs/memory/15_librarian.ipynb #56a28aa7
+# %% ../../nbs/memory/15_librarian.ipynb #878818dc
 _SORTING = "Does the user say what they like or how they want to be treated (preference), or something else (fact)?"
 _SORTED = [
     ("I like my messages short.", "preference"),
@@ -173,9 +173,15 @@ def is_preference(model: Model, text: str) -> bool:
     return ask(model, _SORTING, _SORTED, clipped(text, 800), "[Pp]reference|[Ff]act").lower() == "preference"
 
 
-def _subject(sentence: str) -> frozenset[str]:
-    words = [stems(word) - stems("actually correction sorry new now later") for word in sentence.split()]
-    return next(filter(None, words), frozenset())
+def _opening(sentence: str, length: int) -> list[frozenset[str]]:
+    "The first telling words of `sentence`."
+    words = [stems(word) - stems("actually correction sorry new now later no not longer") for word in sentence.split()]
+    return list(filter(None, words))[:length]
+
+
+def _alike(articles: Sequence[Article], text: str, length: int) -> list[Article]:
+    opening = _opening(text, length)
+    return [one for one in articles if any(_opening(said, length) == opening for said in sentences(one.body))]
 
 
 def home_of(model: Model, articles: Sequence[Article], text: str) -> Article | None:
@@ -184,7 +190,9 @@ def home_of(model: Model, articles: Sequence[Article], text: str) -> Article | N
         shown = _shortlist(articles, text)
         task = "Which article is about the very same subject as the note, so that the note adds to it or corrects it?"
         return next(iter(_numbered(model, task, shown, f"Note: {text}")), None) if shown else None
-    alike = [one for one in by_words(articles, text) if _subject(text) in map(_subject, sentences(one.body))]
+    alike = _alike(by_words(articles, text), text, 1)
+    if len(same := _alike(alike, text, 2)) == 1:
+        return same[0]
     for article in alike[:2]:
         pair = f"{clipped(article.body, 240)} / {clipped(text, 240)}"
         if ask(model, _PLACING, _PLACED, pair, "same|different") == "same":
