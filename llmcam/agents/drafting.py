@@ -35,7 +35,7 @@ def choose(
         question += "\nFor the last text, answer with one of these, word for word:\n" + "\n".join(options)
     return ask(model, question, examples, text, any_of(options))
 
-# %% ../../nbs/agents/31_drafting.ipynb #7c964694
+# %% ../../nbs/agents/31_drafting.ipynb #e5e40032
 _AIMS = """
 mind the cafe this afternoon => a business
 we're off on holiday, look after the cottage => an empty building
@@ -52,24 +52,25 @@ I want no trucks in the lane this week => a nuisance
 """
 
 
-def _frames(goal: str, things: Sequence[str]) -> dict[str, tuple[list[str], list[str]]]:
+def _frames(goal: str, words: Vocabulary) -> dict[str, tuple[list[str], list[str]]]:
     "For each kind that the words of `goal` allow, its events by day and by night."
-    others, arrives = [thing for thing in things if thing != "person"], "a person appears"
-    come, go = ([f"{one(thing)} {verb}" for thing in others] for verb in ("appears", "leaves"))
-    busy = ["a person stays for 15 min", "there are more than 5 people"]
-    frames = {
-        "a business": (busy + come, [arrives, *come]),
-        "an empty building": ([arrives, *come], [arrives, *come]),
-        "a person or a pet": (
-            [f"no {thing} is seen for 2 hours" for thing in others or ["person"]],
-            [arrives],
-        ),
-    }
-    if re.search(r"\b(my|our) (?!\w+['’]s)", goal, re.I) and others:  # It is about that thing, and no place
-        frames = {"a person or a pet": frames["a person or a pet"]}
-    return frames | ({"a valuable object": (go, go), "a nuisance": (come, come)} if others else {})
+    said, anyone = goal.lower(), ["a person appears"]
+    things = [thing for thing in words.mentioned(goal) if thing != "person"][:2]
+    alive = any(set(words.resolve(thing)) & set(words.resolve("animal")) for thing in things)
+    come, go = ([f"{one(thing)} {verb}" for thing in things] for verb in ("appears", "leaves"))
+    frames = {}
+    if not (things and re.search(r"\b(my|our)\b", said)):
+        frames["a business"] = ["a person stays for 15 min", "there are more than 5 people", *come], anyone + come
+        frames["an empty building"] = anyone + come, anyone + come
+    if alive or not (things or re.search(r"\b(away|holiday|vacation|empty|closed|things)\b", said)):
+        frames["a person or a pet"] = [f"no {thing} is seen for 2 hours" for thing in things or ["person"]], anyone
+    if things and not alive:
+        frames["a valuable object"] = go, go
+    if things and re.search(r"\b(off|out|away|from|no|not)\b", said):
+        frames["a nuisance"] = come, come
+    return frames
 
-# %% ../../nbs/agents/31_drafting.ipynb #a245d485
+# %% ../../nbs/agents/31_drafting.ipynb #e639c782
 _DETAILS = """Fit the draft to the goal. A camera can tell when a kind of object appears, leaves, stays or is absent \
 for a time, how many there are, and simple things about the picture. Answer in the draft's two lines, with one \
 to three events in each, and no times of day."""
@@ -78,7 +79,7 @@ _EVENTS = r"[^;\n]{5,120}(?:;[^;\n]{5,120}){0,3}"
 
 def draft(model: Model, goal: str, camera: str, words: Vocabulary, now: datetime) -> Agenda:
     "A first agenda for `goal`."
-    (since, until), frames = period(goal, now), _frames(goal, words.mentioned(goal)[:2])
+    (since, until), frames = period(goal, now), _frames(goal, words)
     agenda = Agenda(goal=goal, camera=camera, since=since, until=until)
     agenda.steps(now)  # A period that is over costs no model call
     aim = choose(model, "What is the camera to deal with?", _AIMS, goal, list(frames))
