@@ -35,7 +35,7 @@ def choose(
         question += "\nFor the last text, answer with one of these, word for word:\n" + "\n".join(options)
     return ask(model, question, examples, text, any_of(options))
 
-# %% ../../nbs/agents/31_drafting.ipynb #e5e40032
+# %% ../../nbs/agents/31_drafting.ipynb #f62f2234
 _AIMS = """
 mind the cafe this afternoon => a business
 we're off on holiday, look after the cottage => an empty building
@@ -62,7 +62,9 @@ def _frames(goal: str, words: Vocabulary) -> dict[str, tuple[list[str], list[str
     if not (things and re.search(r"\b(my|our)\b", said)):
         frames["a business"] = ["a person stays for 15 min", "there are more than 5 people", *come], anyone + come
         frames["an empty building"] = anyone + come, anyone + come
-    if alive or not (things or re.search(r"\b(away|holiday|vacation|empty|closed|things)\b", said)):
+    if deserted := re.search(r"\b(away|holiday|vacation|empty|closed|shut)\b", said):
+        frames.pop("a business", None)
+    if alive or not (things or (deserted and re.search(r"\bthe\b", said))):
         frames["a person or a pet"] = [f"no {thing} is seen for 2 hours" for thing in things or ["person"]], anyone
     if things and not alive:
         frames["a valuable object"] = go, go
