@@ -15,6 +15,7 @@ def home(tmp_path, monkeypatch):
         if name.startswith(("OPENAI_", "LLMCAM_")) and name != "LLMCAM_WEIGHTS":
             monkeypatch.delenv(name)
     monkeypatch.setenv("LLMCAM_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("LLMCAM_EMBEDDINGS", "none")
     return tmp_path / "home"
 
 

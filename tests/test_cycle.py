@@ -222,6 +222,7 @@ def test_what_is_forgotten_leaves_the_digest_the_logs_and_the_pages(house):
     home.journal.forget(camera="yard")
     home.tick()
     assert not page.exists() and home.journal.count() == 0
+    assert not outbox().history()
 
 
 def test_messages_become_todos_and_articles_once(house):

@@ -298,7 +298,8 @@ def test_nothing_forgotten_meanwhile_returns_in_a_reflection(journal):
 
 
 @pytest.mark.full
-def test_the_local_embedder_needs_no_torch():
+def test_the_local_embedder_needs_no_torch(monkeypatch):
+    monkeypatch.delenv("LLMCAM_EMBEDDINGS")
     if choose_embedder() is None:
         pytest.skip("needs the extra 'local'")
     code = """import sys

@@ -32,9 +32,8 @@ NAMED = "Shed | tools | What is in it"
 
 
 @pytest.fixture
-def shelf(tmp_path, monkeypatch):
+def shelf(tmp_path):
     """`shelf(*turns, name=text)` is a knowledge base with these files, and a model that gives these answers."""
-    monkeypatch.setenv("LLMCAM_EMBEDDINGS", "none")
 
     def make(*turns, then=None, **files):
         (tmp_path / "kb").mkdir(exist_ok=True)
@@ -334,7 +333,8 @@ def test_the_routes(monkeypatch):
 
 @pytest.mark.full
 @pytest.mark.parametrize("notes", ["tuning", "untouched"])
-def test_the_embedded_model_files_finds_and_corrects(tmp_path, notes):
+def test_the_embedded_model_files_finds_and_corrects(tmp_path, notes, monkeypatch):
+    monkeypatch.delenv("LLMCAM_EMBEDDINGS")
     pytest.importorskip("llguidance")
     score = runpy.run_path(str(BENCHMARKS / "knowledge.py"))["score"]
     right, _ = score(BENCHMARKS / "data" / f"knowledge_{notes}.jsonl", tmp_path, "local")

@@ -75,7 +75,7 @@ def _take_up(words: str, kind: str, memory: Memory, workspace: Workspace, book: 
             article = knowledge.remember(words).result(_FILING)
             book.log(f'Learned from a message, in the article "{article.title}".', cites=[memory.id])
 
-# %% ../../nbs/agents/38_phases.ipynb #a01cbcc9
+# %% ../../nbs/agents/38_phases.ipynb #91e22c58
 _NEWS, _PAUSE = ("arrival", "departure", "alert", "status", "conversation", "note"), timedelta(hours=3)
 
 
@@ -96,6 +96,8 @@ def think(book: Logbook, meter: Meter, mark: Bookmark, urgent: bool) -> None:
         reflect(journal, meter, limit=min(energy_left(meter, now), 8))
         rate(journal, meter, limit=min(energy_left(meter, now) - meter.budget.calls // 2, 25))
         mark.thought = newest
+        with suppress(ModelError):  # A search says so, and goes by words
+            journal.embed(10)
 
 
 def sum_up(book: Logbook, mark: Bookmark, workspaces: Sequence[Workspace]) -> None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Routine', 'routine']
 
-# %% ../../nbs/agents/45_routines.ipynb #8ed4d6e6
+# %% ../../nbs/agents/45_routines.ipynb #72048321
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
@@ -14,7 +14,7 @@ from py_trees.behaviour import Behaviour
 
 from .outline import borrowed, check_keys, own_keys, values_under
 from .records import Record, Spec
-from .starting import Notify, _room, channels
+from .starting import Notify, channels, check_room
 from .steps import Step
 from .subagent import Books, SubAgent
 from .ticker import Ticker
@@ -93,7 +93,7 @@ class Routine(Watch):
         "Not for a routine."
         raise LLMCamError("A routine cannot be reworded. Stop it, and start another tree.")
 
-# %% ../../nbs/agents/45_routines.ipynb #3ca48b95
+# %% ../../nbs/agents/45_routines.ipynb #a1da1e8d
 def routine(
     tree: Any,  # A py_trees node or `BehaviourTree`, or a list of steps to take in order
     camera: Any = 0,  # As for `watch`
@@ -107,7 +107,7 @@ def routine(
     on_report: Listener = log_trouble,  # Called with everything: the plan, alerts, troubles, and the end
 ) -> Routine:
     "Run `tree` over and over on a camera, and return at once."
-    _room()
+    check_room()
     chosen, (urls, callback) = choose_model(model), channels(notify)
     with ExitStack() as cleanup:
         root = cleanup.enter_context(borrowed(tree))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Sighting', 'WaitFor', 'Look', 'Notify']
 
-# %% ../../nbs/agents/42_sightings.ipynb #45689f3d
+# %% ../../nbs/agents/42_sightings.ipynb #f69775c3
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from py_trees.common import Access, Status
 from pydantic import ValidationError
 
 from .lookout import Sight
-from .questions import _crop
+from .questions import close_up
 from .steps import Slow, Step, earlier
 from .triggers import CameraTrigger
 from ..base.errors import LLMCamError
@@ -134,7 +134,7 @@ class WaitFor(Step):
             return False
         return sighting._seen >= self._after or bool(self._about and self._trigger.event == "stays")
 
-# %% ../../nbs/agents/42_sightings.ipynb #3f5bafd4
+# %% ../../nbs/agents/42_sightings.ipynb #eff10911
 class Look(Slow):
     "Ask a vision model about a picture."
 
@@ -164,7 +164,7 @@ class Look(Slow):
             box = subject.things[0].box if len(subject.things) == 1 else None
         if scene is None or scene.frame is None or scene.blind:
             raise LLMCamError("The camera could not see at that moment.")
-        return _crop(scene, box)
+        return close_up(scene, box)
 
     def _work(self) -> Callable[[], str | bool]:
         self._vision = self._vision or Vision(choose_model(self.host.model))

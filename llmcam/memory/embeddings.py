@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Embedder', 'LocalEmbedder', 'HostedEmbedder', 'choose_embedder']
 
-# %% ../../nbs/memory/02_embeddings.ipynb #763f416d
+# %% ../../nbs/memory/02_embeddings.ipynb #13306ea0
 import functools
 import os
 import threading
@@ -22,7 +22,7 @@ from ..base.config import setting
 from ..base.errors import LLMCamError, need, one_line
 from ..base.redaction import redact
 from ..base.settings import quiet_dependencies
-from ..llm.hosted import _endpoint
+from ..llm.hosted import endpoint
 from ..llm.hub import download
 from ..llm.model import ModelError
 from .encoder import Encoder
@@ -79,13 +79,13 @@ class LocalEmbedder(Embedder):
             self._lock.release()
         return self._encoder(texts)
 
-# %% ../../nbs/memory/02_embeddings.ipynb #3eaf413d
+# %% ../../nbs/memory/02_embeddings.ipynb #6def93c7
 class HostedEmbedder(Embedder):
     "An embedding model at OpenAI, or on a compatible server."
 
     def __init__(self, name: str = "text-embedding-3-small") -> None:
         self.name = name
-        self._url, self._key = _endpoint(None, None)
+        self._url, self._key = endpoint(None, None)
 
     def embed(self, texts: list[str]) -> Any:
         import openai

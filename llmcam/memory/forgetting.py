@@ -50,7 +50,12 @@ def _delete_pictures(folder: Path, pictures: list[str | None], before: datetime 
         if path.parent.resolve() == snapshots and not path.is_dir():
             path.unlink(missing_ok=True)
 
-# %% ../../nbs/memory/06_forgetting.ipynb #c869856f
+# %% ../../nbs/memory/06_forgetting.ipynb #5b6eba97
+# A digest or a to-do's result is sent under its memory's id, and goes with it.
+_ORPHANS = """DELETE FROM messages
+    WHERE id GLOB 'memory-*' AND CAST(substr(id, 8) AS INTEGER) NOT IN (SELECT id FROM memories)"""
+
+
 def erase(store: Store, before: datetime | None, camera: str | None) -> int:
     "Delete what is both from before `before` and from `camera`, and return how many memories went."
     if before is None and camera is None:
@@ -58,6 +63,7 @@ def erase(store: Store, before: datetime | None, camera: str | None) -> int:
     with store.transaction() as db:
         forgotten = _delete_memories(db, Filter(until=before, camera=camera))
         pictures = forgotten + _delete_messages(db, before, camera)
+        db.execute(_ORPHANS)
         try:
             _delete_pictures(store.folder, pictures, before if camera is None else None)
         except OSError as error:
