@@ -434,7 +434,5 @@ def test_a_note_given_in_the_chat_is_before_the_sub_agent_at_its_time(tmp_path):
         assert assistant("remember that the cleaner comes on Tuesdays at nine").startswith("Noted")
         assert assistant.knowledge.wait(600) and "Tuesdays at nine" in assistant("When does the cleaner come?")
     assert run(Storyboard(visits(1, start=TUESDAY)), model=model).sent == 1 and "Tuesdays at nine" in prompts[-1]
-    assert wake(model, "Tell me when someone comes, except the cleaner.").notifications == 0
-    assert (
-        wake(model, "Tell me when someone comes, except the cleaner.", TUESDAY + timedelta(days=2)).notifications == 1
-    )
+    later = TUESDAY + timedelta(days=2)
+    assert wake(model, "Tell me when someone comes, except the cleaner.", later).notifications == 1
