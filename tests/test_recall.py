@@ -19,7 +19,6 @@ from test_cli import LLMCAM, lines, llmcam
 from llmcam import Assistant, Camera, LLMCamError, resume, watch
 from llmcam.agents import recorder
 from llmcam.agents.coverage import Span
-from llmcam.agents.diary import prune_pictures
 from llmcam.agents.forgetting import forget
 from llmcam.agents.periods import find_period, moment
 from llmcam.agents.recall import Recall
@@ -212,7 +211,7 @@ def test_the_pictures_of_arrivals_have_an_allowance_of_their_own(home):
     for path in (home / "snapshots").iterdir():
         os.utime(path, (0, path.stat().st_mtime - 120))
     assert prune(Store(), 30, (1 + sum(path.stat().st_size for path in snapshots)) / 1e6) == 0
-    prune_pictures(home, 30, 0)
+    prune(Store(), 30, 0, ".jpeg")
     assert alert.snapshot.is_file() and not any(memory.picture for memory in journal().find(kinds=["arrival"]))
 
 

@@ -20,7 +20,7 @@ from typing import Any
 from .errors import LLMCamError
 from .settings import home
 
-# %% ../../nbs/base/05_store.ipynb #530ec7da
+# %% ../../nbs/base/05_store.ipynb #ec55d915
 _MIGRATIONS = {
     "watches and their messages": (
         """CREATE TABLE watches(id TEXT PRIMARY KEY, created TEXT NOT NULL, request TEXT NOT NULL, camera TEXT NOT NULL,
@@ -48,6 +48,9 @@ _MIGRATIONS = {
         """CREATE TABLE citations(memory INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
             cited INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE, PRIMARY KEY(memory, cited)) WITHOUT ROWID""",
         "CREATE INDEX citations_by_cited ON citations(cited)",
+        """CREATE TABLE spans(id TEXT PRIMARY KEY, camera TEXT NOT NULL, since TEXT NOT NULL,
+            until TEXT NOT NULL, blind INTEGER NOT NULL, lasting INTEGER NOT NULL, in_view TEXT NOT NULL,
+            recording TEXT, reached REAL NOT NULL)""",
     ),
 }
 

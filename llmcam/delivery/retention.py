@@ -13,15 +13,16 @@ from ..base.store import Store
 from ..core.reports import Notification
 from .ledger import read_waiting
 
-# %% ../../nbs/delivery/02_retention.ipynb #3457f0ac
+# %% ../../nbs/delivery/02_retention.ipynb #3c0883ad
 def prune(
     store: Store,
     days: float,  # The greatest age
     megabytes: float,  # The greatest total size
+    suffix: str = ".jpg",  # Pictures of each kind have an allowance of their own
 ) -> int:
     "Delete the snapshots that are past either limit, and return how many went."
     files, now, deleted = [], time.time(), 0
-    for path in (store.folder / "snapshots").glob("*.jpg"):
+    for path in (store.folder / "snapshots").glob(f"*{suffix}"):
         with suppress(OSError):  # Another process may be pruning too
             status = path.stat()
             files.append((status.st_mtime, status.st_size, path))
