@@ -435,3 +435,10 @@ def test_a_note_given_in_the_chat_is_before_the_sub_agent_at_its_time(tmp_path):
     assert run(Storyboard(visits(1, start=TUESDAY)), model=model).sent == 1 and "Tuesdays at nine" in prompts[-1]
     later = TUESDAY + timedelta(days=2)
     assert wake(model, "Tell me when someone comes, except the cleaner.", later).notifications == 1
+
+
+def test_the_journal_alone_forgets_what_was_last_in_view():
+    run(Storyboard([scene(0), scene(5, thing(1, 5, "dog")), scene(9, thing(1, 5, "dog"))]))
+    assert "had not left" in Recall(journal()).when_seen("dog")
+    journal().forget(camera="storyboard")
+    assert "last seen" not in Recall(journal()).when_seen("dog")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EVER', 'cutoff', 'names_of', 'forgetting_mark', 'forget']
 
-# %% ../../nbs/agents/32_forgetting.ipynb #989a1067
+# %% ../../nbs/agents/32_forgetting.ipynb #1f7e2ce5
 import re
 import uuid
 from contextlib import suppress
@@ -16,7 +16,7 @@ from .coverage import short_name
 from .scope import on_record
 from ..base.errors import LLMCamError, suggest
 from ..base.settings import home
-from ..base.store import Store, utc
+from ..base.store import Store
 from ..base.words import clipped
 from ..memory.journal import Journal
 from ..memory.workspace import Workspace
@@ -34,7 +34,7 @@ def cutoff(age: str, now: datetime) -> datetime:
             return now - timedelta(seconds=min(float(found[1]) * seconds, 2e10)) if float(found[1]) else EVER
     raise LLMCamError(f"Cannot read {clipped(age, 40)!r} as an age. Write one like 90min, 12h, 30d or 2w.")
 
-# %% ../../nbs/agents/32_forgetting.ipynb #f26df7f9
+# %% ../../nbs/agents/32_forgetting.ipynb #2773e4bb
 def names_of(camera: str, store: Store) -> list[str]:
     "Every name under which `camera` is on record. An unknown one is an error, since it may be misspelt."
     names = list(dict.fromkeys(on_record(store) + [row[0] for row in store.rows("SELECT camera FROM messages")]))
@@ -42,20 +42,7 @@ def names_of(camera: str, store: Store) -> list[str]:
         return own
     raise LLMCamError(f"Nothing is on record of a camera {clipped(camera, 60)!r}. {suggest(camera, names)}")
 
-
-def _forget_watching(store: Store, before: datetime, camera: str | None) -> None:
-    which = "(?2 IS NULL OR camera = ?2)"
-    statements = [
-        f"""DELETE FROM watches WHERE ended NOT NULL AND created < ?1 AND {which}
-            AND id NOT IN (SELECT watch FROM messages)""",
-        f"DELETE FROM spans WHERE until < ?1 AND {which}",
-        f"UPDATE spans SET since = ?1 WHERE since < ?1 AND {which}",
-    ]
-    with store.transaction() as db:
-        for statement in statements:
-            db.execute(statement, (utc(before), camera))
-
-# %% ../../nbs/agents/32_forgetting.ipynb #cf85940c
+# %% ../../nbs/agents/32_forgetting.ipynb #983a1459
 def forgetting_mark(folder: Path) -> str:
     "A text that is different after each deletion in the data folder `folder`."
     with suppress(OSError, ValueError):
@@ -69,7 +56,6 @@ def forget(*, before: datetime | None = None, camera: str | None = None) -> int:
     names: list[str | None] = [None] if camera is None else [*names_of(camera, journal.store)]
     for name in names:
         forgotten += journal.forget(before=before, camera=name)
-        _forget_watching(journal.store, before or EVER, name)
     try:
         (home() / "forgotten").write_text(uuid.uuid4().hex, "ascii")
     except OSError as error:

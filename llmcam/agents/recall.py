@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recall']
 
-# %% ../../nbs/agents/31_recall.ipynb #dcc5ffe6
+# %% ../../nbs/agents/31_recall.ipynb #e661d544
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
@@ -16,7 +16,7 @@ from .scope import Archive, Scope
 from ..base.words import clipped, counted, listed, one
 from ..core.fn_to_schema import Tool, function_schema
 from ..memory.journal import Journal, Memory
-from ..vision.tracker import MOVERS
+from ..vision.tracks import MOVERS
 
 # %% ../../nbs/agents/31_recall.ipynb #4a5741a6
 _SHOWN = 5

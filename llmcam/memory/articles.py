@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['Article', 'decoded', 'parsed', 'written']
 
-# %% ../../nbs/memory/10_articles.ipynb #d745dddc
-import codecs
+# %% ../../nbs/memory/10_articles.ipynb #8fb6b4ae
 import io
 import re
 import unicodedata
@@ -18,6 +17,7 @@ from typing import Any
 import yaml
 
 from ..base.errors import LLMCamError, one_line
+from ..base.typed import typed_text
 
 # %% ../../nbs/memory/10_articles.ipynb #8d51b191
 @dataclass(frozen=True)
@@ -35,18 +35,10 @@ class Article:
     def __str__(self) -> str:
         return f"{self.title}: {' '.join(self.body.split())}"
 
-# %% ../../nbs/memory/10_articles.ipynb #5300e499
+# %% ../../nbs/memory/10_articles.ipynb #2a939680
 def decoded(data: bytes) -> str:
     "The text of a file, with plain line ends, and plain spaces where YAML needs them."
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    try:
-        text = re.sub(r"\r\n?", "\n", unicodedata.normalize("NFC", data.decode(encoding)))
-    except UnicodeError:
-        raise LLMCamError("it is not UTF-8 text. Save it as UTF-8") from None
+    text = unicodedata.normalize("NFC", typed_text(data))
     return re.sub(r"(?m)^[-\w]*:?[ \xa0]+", lambda start: start[0].replace("\xa0", " "), text)
 
 # %% ../../nbs/memory/10_articles.ipynb #8e6160c1

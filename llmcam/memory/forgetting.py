@@ -50,7 +50,19 @@ def _delete_pictures(folder: Path, pictures: list[str | None], before: datetime 
         if path.parent.resolve() == snapshots and not path.is_dir():
             path.unlink(missing_ok=True)
 
-# %% ../../nbs/memory/06_forgetting.ipynb #5b6eba97
+# %% ../../nbs/memory/06_forgetting.ipynb #e20496b8
+def _delete_watching(db: sqlite3.Connection, before: datetime | None, camera: str | None) -> None:
+    "Delete the record of what was watched, so that the time counts as not watched."
+    which = "(?2 IS NULL OR camera = ?2)"
+    for statement in (
+        f"""DELETE FROM watches WHERE ended NOT NULL AND created < ?1 AND {which}
+            AND id NOT IN (SELECT watch FROM messages)""",
+        f"DELETE FROM spans WHERE until < ?1 AND {which}",
+        f"UPDATE spans SET since = ?1 WHERE since < ?1 AND {which}",
+    ):
+        db.execute(statement, (utc(before) if before else "~", camera and storable(camera)))  # "~" is after any time
+
+
 # A digest or a to-do's result is sent under its memory's id, and goes with it.
 _ORPHANS = """DELETE FROM messages
     WHERE id GLOB 'memory-*' AND CAST(substr(id, 8) AS INTEGER) NOT IN (SELECT id FROM memories)"""
@@ -64,6 +76,7 @@ def erase(store: Store, before: datetime | None, camera: str | None) -> int:
         forgotten = _delete_memories(db, Filter(until=before, camera=camera))
         pictures = forgotten + _delete_messages(db, before, camera)
         db.execute(_ORPHANS)
+        _delete_watching(db, before, camera)
         try:
             _delete_pictures(store.folder, pictures, before if camera is None else None)
         except OSError as error:

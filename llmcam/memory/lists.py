@@ -5,30 +5,21 @@
 # %% auto #0
 __all__ = ['decoded', 'Item', 'items']
 
-# %% ../../nbs/memory/19_lists.ipynb #4d17336b
-import codecs
+# %% ../../nbs/memory/19_lists.ipynb #b37942f2
 import re
 import unicodedata
 from dataclasses import dataclass, replace
 
 from ..base.errors import LLMCamError
+from ..base.typed import typed_text
 
-# %% ../../nbs/memory/19_lists.ipynb #a264eb28
+# %% ../../nbs/memory/19_lists.ipynb #73bf02f8
 def decoded(data: bytes) -> str:
     "The text of a file, with plain spaces and line endings."
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    else:
-        encoding = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
-    try:
-        text = data.decode(encoding).rstrip("\x1a")
-    except UnicodeDecodeError:
-        raise LLMCamError("Its encoding is unknown. Save it as UTF-8.") from None
+    text = typed_text(data).rstrip("\x1a")
     if re.search(r"[\x00-\x08\x0e-\x1f]", text) or text.startswith("{\\rtf"):
         raise LLMCamError("It is not plain text. Save it as text, in UTF-8.")
-    text = re.sub(r"\r+\n?", "\n", re.sub("[\ufeff\u200b]", "", text))
+    text = re.sub("[\ufeff\u200b]", "", text)
     return unicodedata.normalize("NFC", re.sub(r"[^\S\n]", " ", text))
 
 # %% ../../nbs/memory/19_lists.ipynb #90ebb180

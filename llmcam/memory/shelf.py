@@ -46,7 +46,7 @@ def save(path: Path, text: str) -> None:
     finally:
         partial.unlink(missing_ok=True)
 
-# %% ../../nbs/memory/11_shelf.ipynb #6a638d78
+# %% ../../nbs/memory/11_shelf.ipynb #c06c05d5
 _LARGEST = 200_000  # Bytes in a file
 
 
@@ -58,7 +58,7 @@ def _read(path: Path) -> Article | str:
             raise LLMCamError(f"it is larger than {_LARGEST} bytes. Split it")
         return parsed(decoded(path.read_bytes()), path)
     except (LLMCamError, OSError) as error:
-        return f"{path.name} is skipped: {one_line(error)}."
+        return f"{path.name} is skipped: {one_line(error).rstrip('.')}."
 
 
 def _stamp(entry: os.DirEntry[str]) -> tuple[int, ...]:
