@@ -57,7 +57,7 @@ def _cut(box: Box, region: Box) -> bool:
     "Whether `box` reaches a border of `region` that is not the frame's."
     return any(0.001 < edge < 0.999 and abs(side - edge) < 0.008 for side, edge in zip(box, region, strict=True))
 
-# %% ../../nbs/vision/21_pipeline.ipynb #4bc010cd
+# %% ../../nbs/vision/21_pipeline.ipynb #15ba8234
 class Pipeline:
     "Turns one camera's pictures into scenes."
 
@@ -122,7 +122,7 @@ class Pipeline:
         strangers = [
             one for one in cut if not any(shared(one.box, t.box) > 0.5 * area(one.box) for t in self._tracker.things)
         ]
-        if any(one.confidence > 0.35 and one.label in MOVERS for one in strangers):
+        if any(one.confidence > 0.35 and one.label in MOVERS and extent(one.box) >= SMALL for one in strangers):
             return self._detect(image, Focus(size=min(focus.size, FULL)))
         return [one for one in found if one not in cut], focus.region
 

@@ -41,7 +41,7 @@ def colours_of(small: np.ndarray, box: Box) -> np.ndarray:
     halves = [(x - width / 4, top, x + width / 4, top + height / 3) for top in (y - height / 3, y)]
     return np.array([cv2.mean(crop(small, half))[:3] for half in halves]) / (small[::8, ::8].mean() + 20)
 
-# %% ../../nbs/vision/17_tracks.ipynb #3e1ca22a
+# %% ../../nbs/vision/17_tracks.ipynb #06bfb92c
 class Track:
     def __init__(self, found: Detection, seen: float, colours: np.ndarray, picture: np.ndarray) -> None:
         self.id, self.arrived = 0, False  # It gets a number when it is confirmed
@@ -55,7 +55,7 @@ class Track:
         self.hit(found, seen, colours, picture)
 
     def hit(self, found: Detection, seen: float, colours: np.ndarray, picture: np.ndarray) -> None:
-        self.surprised = seen - self.sighted < 0.5 and iou(self.expected(seen), found.box) < 0.6
+        self.surprised = seen - self.sighted < 0.5 and iou(self.expected(seen), found.box) < 0.5
         if (elapsed := seen - self.sighted) > 0:
             speed = (centre(found.box) - centre(self.box)) / elapsed
             self.speed = speed if self.hits == 1 or elapsed > 0.9 else (self.speed + speed) / 2
@@ -101,9 +101,17 @@ class Track:
     def visible(self) -> bool:
         return not self.misses or self.unchanged
 
+    def _walking(self, seen: float) -> Box:
+        "Where it is now. A walker's box narrows and widens with each stride, so it gets its recent greatest width."
+        left, top, right, bottom = self.expected(seen)
+        widest = max(sides(vote.box)[0] for vote in list(self.votes)[-3:])
+        extra = min(widest - (right - left), 0.3 * (right - left)) / 2
+        box = max(0, left - extra), max(0, top), min(1, right + extra), min(1, bottom)
+        return box if area(box) else self.box
+
     def thing(self, seen: float) -> Thing:
         counts = Counter(vote.label for vote in self.votes if vote.label != self.label)
         often = {label for label, count in counts.items() if count >= (1 if akin(label, self.label) else 5)}
         also = frozenset(label for label in often if self.weight(label) > 0.2 * self.weight(self.label))
-        box = self.expected(seen) if seen - self.sighted < 0.3 and not self.rested else self.box
+        box = self._walking(seen) if seen - self.sighted < 0.3 and not self.rested else self.box
         return Thing(self.id, self.label, box, self.confidence, self.since, self.arrived, self.visible, also)
