@@ -40,7 +40,7 @@ def _boxes(mask: np.ndarray) -> list[Box]:
         if cv2.countNonZero(mask[y : y + h, x : x + w]) >= 4
     ]
 
-# %% ../../nbs/vision/16_motion.ipynb #268ef32d
+# %% ../../nbs/vision/16_motion.ipynb #dfad4c06
 def _marginal(box: Box) -> bool:
     return box[3] - box[1] < 0.11 and (box[3] < 0.16 or box[1] > 0.84)
 
@@ -51,6 +51,8 @@ class Motion:
     def __init__(self, picture: np.ndarray) -> None:
         self._last = self._marked = picture
         self._before: list[Box] = []
+        self._changes: list[Box] = []  # Since the mark
+        self._stale = 0  # At 5 they are worked out anew: at once after motion, and else on every fifth look
         self._restless = np.full_like(picture, 0.8)  # How often each pixel has changed of late; suspect at first
         self.moving: list[Box] = []  # What moved between the last two looks
 
@@ -61,6 +63,7 @@ class Motion:
         boxes = _boxes(mask)
         self.moving = [box for box in boxes if not _marginal(box) or self._travels(box)]
         self._last, self._before = picture, boxes
+        self._stale += 5 if boxes or resumed else 1
 
     def _travels(self, box: Box) -> bool:
         height, width = self._restless.shape
@@ -71,6 +74,7 @@ class Motion:
 
     def mark(self, region: Box = (0, 0, 1, 1)) -> None:
         "Remember the present picture, as what the detector saw of `region`."
+        self._stale = 5
         if area(region) < 1:  # The rest is brought to the present brightness, so that the two parts match
             self._marked = self._marked * _gain(self._marked, self._last)
             crop(self._marked, region)[:] = crop(self._last, region)
@@ -79,5 +83,6 @@ class Motion:
 
     def since_mark(self) -> list[Box]:
         "What has changed since `mark`, however slowly."
-        boxes = _boxes(_changed(self._marked, self._last))
-        return [box for box in boxes if not _marginal(box) or any(shared(box, other) for other in self.moving)]
+        if self._stale >= 5:
+            self._changes, self._stale = _boxes(_changed(self._marked, self._last)), 0
+        return [box for box in self._changes if not _marginal(box) or any(shared(box, other) for other in self.moving)]

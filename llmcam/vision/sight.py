@@ -50,7 +50,7 @@ def _relit(before: np.ndarray, after: np.ndarray) -> bool:
     brighter, darker = (change > step) | ((after > 250) & (change > 4)), change < -step
     return bool(max(np.count_nonzero(brighter), np.count_nonzero(darker)) > 0.75 * change.size)
 
-# %% ../../nbs/vision/14_sight.ipynb #5edf8ee0
+# %% ../../nbs/vision/14_sight.ipynb #6935f012
 _GRACE = 5.0  # Seconds of unusable looks before the camera is called blind
 
 
@@ -83,6 +83,10 @@ class Sight:
         if last is None or not (np.array_equal(last[::16, ::16], image[::16, ::16]) and np.array_equal(last, image)):
             self._image_at = t
         good = self._good if self._good is not None and self._good.shape == picture.shape else picture
+        frozen = t - self._image_at >= self.freezes_after
+        if good is not picture and not frozen and cv2.norm(good, picture, cv2.NORM_L1) < 0.01 * cv2.sumElems(good)[0]:
+            self._relit_at = None
+            return None  # All but the same as a picture that passed
         detail = _detail(picture)
         lost = detail < min(0.02, 0.1 * self._good_detail) and np.mean(cv2.absdiff(good, picture) > 12) > 0.6
         if lost or _blank(picture) or (detail < 0.001 and picture.mean() < 20):
@@ -90,7 +94,7 @@ class Sight:
             return (
                 "the picture is dark or the lens is covered" if picture.mean() < 40 else "the view is blocked or blank"
             )
-        if t - self._image_at >= self.freezes_after:
+        if frozen:
             return "the picture is frozen"
         if _relit(good, picture):
             self._relit_at = t if self._relit_at is None else self._relit_at
