@@ -96,7 +96,7 @@ def play(clip, cameras, watches, seconds, thinking):
     return {
         "cores": (cpu_seconds() - cpu) / clock(),
         "rates": [(camera.frames - before) / clock() for camera, before in zip(opened, frames, strict=True)],
-        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 976.6),
+        "megabytes": peak_megabytes(),
         "tokens": sum(answer.completion_tokens for answer in answers[known:]) / clock(),
         "length": sources[0].length,
         "watches": [(sources[number % cameras].offset, list(wakes)) for number, (_, wakes) in enumerate(started)],
