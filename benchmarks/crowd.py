@@ -82,6 +82,13 @@ def start_thinking():
     return answers
 
 
+def peak_megabytes():
+    """Linux's `ru_maxrss` starts at the parent's size, so its own high-water mark is read instead."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 976.6
+
+
 def play(clip, cameras, watches, seconds, thinking):
     (home() / "llmcam.toml").write_text(f"max_watches = {watches}\n")
     clock, answers = Clock(), start_thinking() if thinking else []

@@ -123,7 +123,7 @@ def test_any_text_comes_back_from_its_file(text):
         (b"body: Use gate #2 at night.\n", "would drop"),
         (b"", "no fields"),
         (b"body: Zo\xeb\n", "UTF-8"),
-        (b"\0\1\2", "not YAML"),
+        (b"\0\1\2", "UTF-8"),
         (b"[" * 1000, "not YAML"),
         (b"llmcam_format: 2\nbody: A saw.\n", "newer"),
         (b"body: " + b"x" * 300_000, "larger"),

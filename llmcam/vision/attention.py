@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from .scene import Box, Thing, area, shared
 from .tracker import Tracker
 
-# %% ../../nbs/vision/20_attention.ipynb #490891ea
+# %% ../../nbs/vision/20_attention.ipynb #f0ac5278
 def extent(box: Box) -> float:
     "The longer side of `box`, as a share of the frame's."
     return max(box[2] - box[0], box[3] - box[1])
@@ -37,8 +37,8 @@ def _patience(change: Box, things: Sequence[Thing]) -> float:
     known = [thing.box for thing in things if thing.visible and (thing.arrived or thing.label == "person")]
     for box in known:
         if extent(box) >= SMALL and _share(change, box, 0.1) > 0.9:
-            return 1.9 if area(change) < 0.6 * area(box) and not _at_edge(box) else 0.7
-    on_its_way = 0.5 if extent(change) > 0.5 else 0.3  # A large thing takes longer to leave its box
+            return 1.9 if area(change) < 0.6 * area(box) and not _at_edge(box) else 0.5
+    on_its_way = 0.1 if extent(change) > 0.5 else 0.3  # What is near is cheap to follow, and soon out of view
     return on_its_way if sum(_share(change, box, 0.6) for box in known) > 0.8 else 0.0
 
 # %% ../../nbs/vision/20_attention.ipynb #1fe2e421
@@ -78,7 +78,7 @@ def _focus(boxes: Sequence[Box], smallest: float, pixels: int, known: bool = Fal
         return Focus(region, min(_CLOSE, pixels))
     return Focus(region, FULL if smallest < SMALL else _COARSE if smallest > 0.5 and known else REDUCED)
 
-# %% ../../nbs/vision/20_attention.ipynb #44cdf40a
+# %% ../../nbs/vision/20_attention.ipynb #7460fb4e
 class Attention:
     "Decides, look by look, what the detector is shown."
 
@@ -101,7 +101,7 @@ class Attention:
         if not news or any(shared(change, thing.box) for change in news for thing in things):
             self._fruitful = seen
         barren, doubts = seen - self._fruitful > 3, tracker.doubts(seen)
-        if resumed or not tracker.settled or seen - self._ran_whole > (1.9 if barren else 29.9):
+        if resumed or not tracker.settled or seen - self._ran_whole > (1.9 if barren else 19.9):
             self._ran = self._ran_all = self._ran_whole = seen
             return Focus()
         if unvetted := tracker.unvetted():
