@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 from fakes import Storyboard, dutiful, scene, visits
 
+from llmcam.agents.agenda import Step
 from llmcam.agents.assistant import Assistant
 from llmcam.agents.coverage import Span
 from llmcam.agents.cycle import WorkCycle
@@ -346,3 +347,9 @@ def test_a_goal_with_the_embedded_model(house):
     assert "stays for 15 min" in planned and "from 08:00 to 18:00" in planned
     assert planned.count("Stop a") == planned.count("\nWatch ")
     assert "from 08:00 to 17:00" in revised and "18:00" not in home.assistant.desk.list_watches()
+
+
+def test_a_planned_request_never_uses_one_number_for_two_things():
+    now = datetime(2026, 3, 2, 13).astimezone()
+    shift = Step("there are more than 5 people", ("08:00", "18:00"), (), now + timedelta(hours=5))
+    assert shift.request(now).endswith("Stop after 6 hours.")
