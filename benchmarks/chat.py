@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from llmcam import Assistant
-from llmcam.agents.desk import Cameras, Desk
+from llmcam.agents.chat.desk import Cameras, Desk
 from llmcam.core.fc import form_msg
 from llmcam.core.quantities import quantities
 from llmcam.llm.model import call

@@ -5,8 +5,8 @@ import re
 import time
 from pathlib import Path
 
-from llmcam.agents.grounding import Grounding
-from llmcam.agents.rehearsal import rehearse
+from llmcam.agents.watching.grounding import Grounding
+from llmcam.agents.watching.rehearsal import rehearse
 from llmcam.vision.weights import load_detector
 
 PLAN_KEYS = "max_notifications", "duration", "stop_at", "start", "end", "days", "min_gap"

@@ -11,11 +11,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from llmcam.agents.assistant import Assistant  # noqa: F401
-    from llmcam.agents.cycle import WorkCycle  # noqa: F401
-    from llmcam.agents.recall import Recall  # noqa: F401
-    from llmcam.agents.starting import resume, watch  # noqa: F401
-    from llmcam.agents.watch import Watch  # noqa: F401
+    from llmcam.agents.chat.assistant import Assistant  # noqa: F401
+    from llmcam.agents.chat.recall import Recall  # noqa: F401
+    from llmcam.agents.watching.starting import resume, watch  # noqa: F401
+    from llmcam.agents.watching.watch import Watch  # noqa: F401
+    from llmcam.agents.work.cycle import WorkCycle  # noqa: F401
     from llmcam.base.errors import LLMCamError  # noqa: F401
     from llmcam.core.approval import needs_approval  # noqa: F401
     from llmcam.core.reports import Notification  # noqa: F401
@@ -41,19 +41,19 @@ _all_ = [
     "WorkCycle",
 ]
 _HOMES = {
-    "Assistant": "agents.assistant",
+    "Assistant": "agents.chat.assistant",
     "needs_approval": "core.approval",
-    "watch": "agents.starting",
-    "resume": "agents.starting",
-    "Watch": "agents.watch",
+    "watch": "agents.watching.starting",
+    "resume": "agents.watching.starting",
+    "Watch": "agents.watching.watch",
     "Notification": "core.reports",
     "Camera": "vision.camera",
     "LLMCamError": "base.errors",
     "Journal": "memory.journal",
-    "Recall": "agents.recall",
+    "Recall": "agents.chat.recall",
     "KnowledgeBase": "memory.knowledge",
     "Workspace": "memory.workspace",
-    "WorkCycle": "agents.cycle",
+    "WorkCycle": "agents.work.cycle",
 }
 
 

@@ -19,7 +19,7 @@ import requests
 from fakes import dutiful
 from mcp import Client, MCPError, StdioServerParameters
 
-from llmcam.agents.desk import Desk
+from llmcam.agents.chat.desk import Desk
 from llmcam.app.naming import named_cameras
 from llmcam.llm.model import call, text_of
 

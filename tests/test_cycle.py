@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 import pytest
 from fakes import Storyboard, dutiful, scene, visits
 
-from llmcam.agents.agenda import Step
-from llmcam.agents.assistant import Assistant
-from llmcam.agents.coverage import Span
-from llmcam.agents.cycle import WorkCycle
-from llmcam.agents.goals import Goals
+from llmcam.agents.chat.agenda import Step
+from llmcam.agents.chat.assistant import Assistant
+from llmcam.agents.chat.goals import Goals
+from llmcam.agents.watching.coverage import Span
+from llmcam.agents.work.cycle import WorkCycle
 from llmcam.base.errors import LLMCamError
 from llmcam.core.reports import Notification
 from llmcam.delivery.outbox import outbox

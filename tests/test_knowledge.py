@@ -14,7 +14,7 @@ import requests
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmcam.agents.assistant import Assistant
+from llmcam.agents.chat.assistant import Assistant
 from llmcam.app.server import serving
 from llmcam.base.errors import LLMCamError
 from llmcam.llm.model import ModelError, text_of

@@ -17,14 +17,14 @@ from test_assistant import agents, do
 from test_cli import LLMCAM, lines, llmcam
 
 from llmcam import Assistant, Camera, LLMCamError, resume, watch
-from llmcam.agents import recorder
-from llmcam.agents.coverage import Span
-from llmcam.agents.forgetting import forget
-from llmcam.agents.periods import find_period, moment
-from llmcam.agents.recall import Recall
-from llmcam.agents.recorder import recording
-from llmcam.agents.records import Progress, Record, Spec
-from llmcam.agents.triggers import CameraPlan
+from llmcam.agents.chat.forgetting import forget
+from llmcam.agents.chat.recall import Recall
+from llmcam.agents.watching import recorder
+from llmcam.agents.watching.coverage import Span
+from llmcam.agents.watching.periods import find_period, moment
+from llmcam.agents.watching.recorder import recording
+from llmcam.agents.watching.records import Progress, Record, Spec
+from llmcam.agents.watching.triggers import CameraPlan
 from llmcam.app.api import api
 from llmcam.base.store import Store, StoreError
 from llmcam.delivery.outbox import outbox

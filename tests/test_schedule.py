@@ -10,8 +10,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from stories import Run, seeded
 
-from llmcam.agents.lookout import Lookout
-from llmcam.agents.triggers import CameraPlan
+from llmcam.agents.watching.lookout import Lookout
+from llmcam.agents.watching.triggers import CameraPlan
 
 pytestmark = pytest.mark.skipif(not hasattr(time, "tzset"), reason="needs time.tzset")
 

@@ -17,7 +17,7 @@ import pytest
 import requests
 from fakes import Storyboard, dutiful, scene, visits
 
-from llmcam.agents.assistant import Assistant
+from llmcam.agents.chat.assistant import Assistant
 from llmcam.app.server import serve, serving
 from llmcam.base.errors import LLMCamError
 from llmcam.llm.model import ModelError, text_of

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from llmcam.agents.agenda import Agenda, period
+from llmcam.agents.chat.agenda import Agenda, period
 from llmcam.base.config import config
 from llmcam.base.errors import LLMCamError
 from llmcam.memory.due import due

@@ -10,8 +10,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from stories import LENGTH, Run, Visit, casts, comings, seeded, story
 
-from llmcam.agents.lookout import Lookout
-from llmcam.agents.triggers import CameraPlan
+from llmcam.agents.watching.lookout import Lookout
+from llmcam.agents.watching.triggers import CameraPlan
 from llmcam.base.errors import LLMCamError
 from llmcam.core.plan import Plan, Trigger
 from llmcam.core.waiting import Event, Waiter

@@ -22,8 +22,8 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
-from ..agents.assistant import Assistant
-from ..agents.watch import Watch
+from ..agents.chat.assistant import Assistant
+from ..agents.watching.watch import Watch
 from .guard import refusal
 from .knowledge import routes
 from .views import AlertView, Answer, CameraView, Turn, WatchView, shown

@@ -15,7 +15,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.patch_stdout import patch_stdout
 
-from ..agents.assistant import Assistant
+from ..agents.chat.assistant import Assistant
 from .following import follow
 from .terminal import Terminal, Terminated
 from ..base.errors import LLMCamError

@@ -19,7 +19,7 @@ from ..base.errors import LLMCamError, need
 from ..base.redaction import redact
 
 if TYPE_CHECKING:
-    from llmcam.agents.assistant import Assistant
+    from llmcam.agents.chat.assistant import Assistant
 
 # %% ../../nbs/app/12_cli.ipynb #60df6afc
 app = typer.Typer(
@@ -89,7 +89,7 @@ def _demo(model: _Model = None, weights: _Weights = None, json: _Json = False) -
 @app.command("resume")
 def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False) -> None:
     "Go on with every watch that a crash or a reboot interrupted, and send what still waits."
-    from llmcam.agents.starting import resume
+    from llmcam.agents.watching.starting import resume
     from llmcam.app.following import follow
 
     terminal = Terminal(json)
@@ -108,7 +108,7 @@ _Cameras = Annotated[
 def _assistant(
     cameras: list[str] | None, notify: list[str] | None, resumable: bool = False, **options: Any
 ) -> Iterator["Assistant"]:
-    from llmcam.agents.assistant import Assistant
+    from llmcam.agents.chat.assistant import Assistant
     from llmcam.app.naming import named_cameras
 
     with redirect_stdout(sys.stderr):
@@ -231,7 +231,7 @@ def _doctor(
     send: Annotated[bool, typer.Option("--send", help="Send a test message to each channel.")] = False,
 ) -> None:
     "Check cameras, models and channels, and say how to mend each."
-    from llmcam.agents.doctor import checkup
+    from llmcam.agents.watching.doctor import checkup
 
     terminal, healthy = Terminal(), True
     for finding in checkup(camera or (), send):

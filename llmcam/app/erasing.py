@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 
 import typer
 
-from ..agents.forgetting import EVER, cutoff, forget, names_of
-from ..agents.periods import moment
+from ..agents.chat.forgetting import EVER, cutoff, forget, names_of
+from ..agents.watching.periods import moment
 from .terminal import Terminal
 from ..base.errors import LLMCamError
 from ..base.words import counted, listed

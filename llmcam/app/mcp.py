@@ -20,7 +20,7 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from ..agents.assistant import Assistant
+from ..agents.chat.assistant import Assistant
 from ..base.errors import LLMCamError, one_line, suggest
 from ..base.redaction import redact
 from ..base.words import clipped

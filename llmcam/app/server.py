@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import llmcam
-from ..agents.assistant import Assistant
-from ..agents.cycle import WorkCycle
+from ..agents.chat.assistant import Assistant
+from ..agents.work.cycle import WorkCycle
 from ..base.config import config
 from ..base.errors import LLMCamError, need
 

@@ -9,9 +9,9 @@ __all__ = ['run_watch', 'rehearse_watch']
 import os
 from typing import Any
 
-from ..agents.grounding import Grounding
-from ..agents.rehearsal import checked, rehearse
-from ..agents.starting import channels, resume, watch
+from ..agents.watching.grounding import Grounding
+from ..agents.watching.rehearsal import checked, rehearse
+from ..agents.watching.starting import channels, resume, watch
 from .following import follow
 from .terminal import Terminal
 from ..base.config import config
