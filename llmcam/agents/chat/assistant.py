@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Assistant']
 
-# %% ../../../nbs/agents/chat/13_assistant.ipynb #d3dd03fe
+# %% ../../../nbs/agents/chat/13_assistant.ipynb #76ee4ab4
 import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +21,7 @@ from .forgetting import forgetting_mark
 from .goals import Goals
 from .minutes import keep_minutes
 from .recall import Recall
-from ..watching.display import conversation_card
+from .transcript import conversation_card
 from ..watching.rehearsal import checked
 from ..watching.starting import Notify
 from ..watching.watch import Watch
