@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo export lint test test-full bench
+.PHONY: install demo export lint test test-full bench docs
 
 install: $(INSTALLED)
 
-$(INSTALLED): settings.ini setup.py
+$(INSTALLED): settings.ini setup.py constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -e ".[local,web,mcp,cluster,trees,dev]"
+	$(BIN)/python -m pip install -c constraints.txt -e ".[local,web,mcp,cluster,trees,dev]"
 	touch $@
 
 demo: install
@@ -25,6 +25,10 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	@command -v quarto >/dev/null || { echo "make docs needs Quarto. Install it from quarto.org or conda-forge."; exit 1; }
+	PATH="$(CURDIR)/$(BIN):$$PATH" nbdev-docs
 
 CLIPS ?= ../shared/scenes
 
