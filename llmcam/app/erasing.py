@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_forget']
 
-# %% ../../nbs/app/09_erasing.ipynb #4b6b70dc
+# %% ../../nbs/app/09_erasing.ipynb #adb9a199
 from datetime import UTC, datetime
 
 import typer
@@ -14,17 +14,18 @@ from ..agents.chat.forgetting import EVER, cutoff, forget, names_of
 from ..agents.watching.periods import moment
 from .terminal import Terminal
 from ..base.errors import LLMCamError
+from ..base.store import Store
 from ..base.words import counted, listed
 from ..memory.journal import Journal
 
-# %% ../../nbs/app/09_erasing.ipynb #521619a5
+# %% ../../nbs/app/09_erasing.ipynb #5d4f5132
 def run_forget(terminal: Terminal, older_than: str | None, camera: str | None, yes: bool) -> int:
     "Ask, unless `yes`, and delete. Gives the exit status."
     if older_than is None and camera is None:
         raise LLMCamError("Say what to forget: --older-than 30d, --camera NAME, or both.")
-    journal, now = Journal(embedder=None), datetime.now(UTC).replace(microsecond=0)
+    journal, now = Journal(), datetime.now(UTC).replace(microsecond=0)
     before = None if older_than is None else cutoff(older_than, now)
-    names = [] if camera is None else names_of(camera, journal.store)
+    names = [] if camera is None else names_of(camera, Store())
     number = sum(journal.count(until=before, camera=name) for name in names) if names else journal.count(until=before)
     which = f" of {listed(names)}" if names else ""
     which += f" from before {moment(before, now)}" if before and before != EVER else ""

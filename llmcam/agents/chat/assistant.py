@@ -81,7 +81,7 @@ def _preferences(knowledge: KnowledgeBase) -> list[str]:
             return [f"The user's preferences: {json.dumps(clipped(dossier.body, 800), ensure_ascii=False)}"]
     return []
 
-# %% ../../../nbs/agents/chat/13_assistant.ipynb #8c4550df
+# %% ../../../nbs/agents/chat/13_assistant.ipynb #9ef554ec
 class Assistant:
     "Call it with a message, and it returns its reply."
 
@@ -99,11 +99,11 @@ class Assistant:
         self.model, given = choose_model(model), [with_approver(as_tool(tool), approve) for tool in tools]
         self.desk = Desk(Cameras(cameras, weights, cluster), given, model, notify)
         self.journal, self._lock = Journal(), threading.Lock()
-        self._conversation = _Conversation(self.journal.store.folder)
+        self._conversation = _Conversation(self.journal.folder)
 
     @cached_property
     def workspace(self) -> Workspace:
-        return Workspace(self.journal.store.folder / "workspace")
+        return Workspace(self.journal.folder / "workspace")
 
     @cached_property
     def knowledge(self) -> KnowledgeBase:

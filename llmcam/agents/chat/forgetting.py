@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EVER', 'cutoff', 'names_of', 'forgetting_mark', 'forget']
 
-# %% ../../../nbs/agents/chat/11_forgetting.ipynb #1f7e2ce5
+# %% ../../../nbs/agents/chat/11_forgetting.ipynb #5c810335
 import re
 import uuid
 from contextlib import suppress
@@ -18,6 +18,7 @@ from ...base.errors import LLMCamError, suggest
 from ...base.settings import home
 from ...base.store import Store
 from ...base.words import clipped
+from ...memory.forgetting import erase
 from ...memory.journal import Journal
 from ...memory.workspace import Workspace
 
@@ -42,7 +43,7 @@ def names_of(camera: str, store: Store) -> list[str]:
         return own
     raise LLMCamError(f"Nothing is on record of a camera {clipped(camera, 60)!r}. {suggest(camera, names)}")
 
-# %% ../../../nbs/agents/chat/11_forgetting.ipynb #983a1459
+# %% ../../../nbs/agents/chat/11_forgetting.ipynb #0960480a
 def forgetting_mark(folder: Path) -> str:
     "A text that is different after each deletion in the data folder `folder`."
     with suppress(OSError, ValueError):
@@ -52,14 +53,14 @@ def forgetting_mark(folder: Path) -> str:
 
 def forget(*, before: datetime | None = None, camera: str | None = None) -> int:
     "Delete what is from before `before`, from `camera`, or both. Gives the number of memories that went."
-    journal, forgotten = Journal(embedder=None), 0
-    names: list[str | None] = [None] if camera is None else [*names_of(camera, journal.store)]
+    store, forgotten = Store(), 0
+    names: list[str | None] = [None] if camera is None else [*names_of(camera, store)]
     for name in names:
-        forgotten += journal.forget(before=before, camera=name)
+        forgotten += erase(store, before, name)
     try:
         (home() / "forgotten").write_text(uuid.uuid4().hex, "ascii")
     except OSError as error:
         raise LLMCamError(f"Cannot write in {home()}: {error.strerror}. Restart any chat that is open.") from None
     finally:
-        Workspace().rewrite_days(journal)
+        Workspace().rewrite_days(Journal())
     return forgotten

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['keep_minutes']
 
-# %% ../../../nbs/agents/chat/12_minutes.ipynb #4044bbfc
+# %% ../../../nbs/agents/chat/12_minutes.ipynb #b825380c
 import json
 import logging
 from collections.abc import Sequence
@@ -14,11 +14,12 @@ from .referents import named_in
 from .scope import on_record
 from ..watching.coverage import short_name
 from ...base.errors import LLMCamError
+from ...base.store import Store
 from ...base.words import clipped
 from ...llm.model import Message, text_of
 from ...memory.journal import Journal
 
-# %% ../../../nbs/agents/chat/12_minutes.ipynb #27150e50
+# %% ../../../nbs/agents/chat/12_minutes.ipynb #b7c84001
 _RETELLING = {"what_happened", "when_seen", "how_many", "search_memory", "list_alerts", "search_knowledge"}
 
 
@@ -27,7 +28,7 @@ def keep_minutes(journal: Journal, turn: Sequence[Message], cameras: Sequence[st
     calls = [each["function"] for message in turn for each in message.get("tool_calls") or ()]
     used, said = {each["name"] for each in calls}, " ".join([*map(text_of, turn), *(c["arguments"] for c in calls)])
     try:
-        about = named_in(text_of(turn[0]) if used & _RETELLING else said, [*cameras, *on_record(journal.store)])
+        about = named_in(text_of(turn[0]) if used & _RETELLING else said, [*cameras, *on_record(Store(journal.folder))])
         about = about or list(cameras if "ask_image" in used else ())
         single = len(set(map(short_name, about))) <= 1
         text = f"The user said: {_quoted(turn[0])}"

@@ -22,7 +22,7 @@ from ...base.words import clipped
 from ...memory.journal import Journal, Memory
 from ...memory.memories import Filter
 
-# %% ../../../nbs/agents/chat/01_scope.ipynb #17de9aa8
+# %% ../../../nbs/agents/chat/01_scope.ipynb #8f1335f1
 @dataclass(frozen=True)
 class Scope:
     "Some cameras in a period."
@@ -47,7 +47,7 @@ class Scope:
     def labels(self, thing: str | None) -> list[str]:
         "The labels that the word `thing` stands for; without one, all that are on record."
         sql = "SELECT DISTINCT label FROM memories WHERE kind IN ('arrival', 'departure', 'status') AND label NOT NULL"
-        seen = [row[0] for row in self.journal.store.rows(sql)]
+        seen = [row[0] for row in Store(self.journal.folder).rows(sql)]
         words = Vocabulary(dict.fromkeys([*seen, *self.known, "person"]))
         named = [thing, *words.mentioned(thing)] if thing else []
         return list(dict.fromkeys(label for word in named for label in words.resolve(word))) if thing else seen
@@ -58,7 +58,7 @@ class Scope:
         if self.names[0]:
             where, params = f"{where} AND camera IN (SELECT value FROM json_each(?))", [*params, json.dumps(self.names)]
         sql = f"SELECT coalesce({by}, 'other'), count(*) FROM memories WHERE {where} GROUP BY 1"
-        return Counter({row[0]: row[1] for row in self.journal.store.rows(sql, *params)})
+        return Counter({row[0]: row[1] for row in Store(self.journal.folder).rows(sql, *params)})
 
     def find(
         self, kinds: Sequence[str], labels: Sequence[str] = (), *, limit: int, newest_first: bool = True
@@ -82,7 +82,7 @@ class Scope:
     def _filters(self) -> list[dict[str, Any]]:
         return [{"since": self.period.since, "until": self.period.until, "camera": name} for name in self.names]
 
-# %% ../../../nbs/agents/chat/01_scope.ipynb #65ad2b6f
+# %% ../../../nbs/agents/chat/01_scope.ipynb #9a99f2eb
 _SILENCE = timedelta(minutes=30)
 
 
@@ -103,12 +103,12 @@ class Archive:
 
     def scope(self, period: Period | str | None, camera: str | None) -> Scope:
         "The scope for a period, which may be in words, and for one camera or all."
-        now, names = self.journal.clock(), list(dict.fromkeys([*on_record(self.journal.store), *self.cameras]))
+        now, names = self.journal.clock(), list(dict.fromkeys([*on_record(Store(self.journal.folder)), *self.cameras]))
         meant = period if isinstance(period, Period) else self._period(period or "", now)
         if camera and not (own := [name for name in names if short_name(name) == short_name(camera)]):
             raise LLMCamError(f"Nothing is on record of a camera {clipped(camera, 60)!r}. {suggest(camera, names)}")
         cameras = {short_name(name): name for name in reversed(own if camera else names)}
-        spans = [span for span in read_spans(self.journal.store, meant) if short_name(span.camera) in cameras]
+        spans = [span for span in read_spans(Store(self.journal.folder), meant) if short_name(span.camera) in cameras]
         return Scope(self.journal, meant, now, sorted(cameras.values()), own if camera else [None], spans, self.labels)
 
     def _period(self, words: str, now: datetime) -> Period:

@@ -55,7 +55,7 @@ def _excuse(article: Article, request: str, labels: Sequence[str], when: datetim
                 return f"{sentence} {other}"
     return None
 
-# %% ../../../nbs/agents/watching/12_reminders.ipynb #fe6a1da7
+# %% ../../../nbs/agents/watching/12_reminders.ipynb #056cafe8
 _MEMORIES, _PATIENCE, _JUST_NOW = 3, 2, timedelta(seconds=5)
 _KINDS = ("arrival", "departure", "conversation", "note", "plan", "reflection")  # It knows its own alerts.
 
@@ -65,7 +65,7 @@ class Reminders:
 
     def __init__(self, labels: Sequence[str], memories: bool):
         self._labels, self._failing = labels, False
-        self._journal = Journal(embedder=None) if memories else None
+        self._journal = Journal() if memories else None
         self._folder = home() / "workspace" / "kb"
         self._knowledge: KnowledgeBase | None = None
 
