@@ -4,6 +4,7 @@ import random
 import re
 from datetime import UTC, datetime, timedelta
 
+from llmcam.base.store import Store
 from llmcam.base.words import one
 from llmcam.memory.memories import Memory, write_memory
 
@@ -95,9 +96,9 @@ def fill(journal, size, questions, seed=0):
     while len(memories) < size:
         memories += visit(rng)
     memories = sorted(memories[:size], key=lambda each: each.time)
-    with journal.store.transaction() as db:
+    with Store(journal.folder).transaction() as db:
         for each in memories:
-            write_memory(db, journal.store.folder, each)
+            write_memory(db, journal.folder, each)
         for text, level in {each.text: each.importance for each in memories}.items():
             if rng.random() < WRONG_RATINGS:  # One step off
                 level = rng.choice([ROUTINE, SERIOUS]) if level == USEFUL else USEFUL
@@ -111,7 +112,7 @@ def crowded(journal):
         "What did the {} cost?": r"Paid \d+ pounds for a new {}\.",
         "Where do we store the {}?": "The {} is kept in .*",
     }
-    texts = [row["text"] for row in journal.store.rows("SELECT text FROM texts")]
+    texts = [row["text"] for row in Store(journal.folder).rows("SELECT text FROM texts")]
     pairs = [
         (ask.format(thing), answer.format(thing))
         for thing in SLOTS["thing"].split(", ")

@@ -8,10 +8,12 @@ from fakes import Storyboard, dutiful, scene, visits
 
 from llmcam.agents.chat.agenda import Step
 from llmcam.agents.chat.assistant import Assistant
+from llmcam.agents.chat.forgetting import forget
 from llmcam.agents.chat.goals import Goals
 from llmcam.agents.watching.coverage import Span
 from llmcam.agents.work.cycle import WorkCycle
 from llmcam.base.errors import LLMCamError
+from llmcam.base.store import Store
 from llmcam.core.reports import Notification
 from llmcam.delivery.outbox import outbox
 from llmcam.llm.model import ModelError, call, text_of
@@ -197,7 +199,7 @@ def test_energy_runs_out_survives_a_restart_and_is_restored_by_sleep(house):
 def test_a_day_yields_a_reflection_and_a_digest_and_then_no_call(house):
     home = house(then=thinker)
     seen = tuple(home.see("dog", "dog", "car"))
-    with home.journal.store.transaction() as db:
+    with Store().transaction() as db:
         Span("yard", home.now - timedelta(hours=1), home.now).write(db)
         Span("yard", home.now, home.now + timedelta(hours=2), blind=True).write(db)
     for _ in range(12):
@@ -220,7 +222,7 @@ def test_what_is_forgotten_leaves_the_digest_the_logs_and_the_pages(house):
     home.type("How many came?")
     home.tick(), home.tick(hours=12)
     assert "Three dogs" in (page := home.cycle.workspace.memory / "2026-03-02.md").read_text()
-    home.journal.forget(camera="yard")
+    forget(camera="yard")
     home.tick()
     assert not page.exists() and home.journal.count() == 0
     assert not outbox().history()

@@ -21,9 +21,11 @@ from llmcam.llm.model import ModelError
 from llmcam.llm.scripted import ScriptedModel
 from llmcam.memory import retrieval
 from llmcam.memory.embeddings import Embedder, choose_embedder
+from llmcam.memory.forgetting import erase
 from llmcam.memory.importance import rate
 from llmcam.memory.journal import Journal
 from llmcam.memory.reflection import reflect
+from llmcam.memory.relevance import embed_missing
 
 NOW = datetime(2026, 3, 10, 12).astimezone()
 
@@ -42,7 +44,13 @@ class Letters(Embedder):
 
 
 def opened(embedder=None):
-    return Journal(clock=lambda: NOW, embedder=embedder)
+    journal = Journal(clock=lambda: NOW)
+    journal._retriever = retrieval.Retriever(Store(), embedder)
+    return journal
+
+
+def forget(before=None, camera=None):
+    return erase(Store(), before, camera)
 
 
 def texts(memories):
@@ -133,13 +141,13 @@ def test_any_text_can_be_stored_and_asked_for(text, embedder):
 def test_a_bad_memory_is_refused_and_leaves_nothing(journal, arguments, words):
     with pytest.raises(LLMCamError, match=words):
         journal.add(**{"text": "Something."} | arguments)
-    assert journal.count() == 0 and not journal.store.rows("SELECT * FROM texts")
+    assert journal.count() == 0 and not Store().rows("SELECT * FROM texts")
 
 
 def test_passwords_are_not_remembered(journal):
     journal.add("Watch rtsp://me:hunter22@camera/1", camera="rtsp://me:hunter22@camera/1")
-    assert b"hunter22" not in journal.store.path.read_bytes()
-    assert journal.forget(camera="rtsp://me:hunter22@camera/1") == 1
+    assert b"hunter22" not in Store().path.read_bytes()
+    assert forget(camera="rtsp://me:hunter22@camera/1") == 1
 
 
 def test_recency_and_importance_decide_between_equal_fits(journal):
@@ -169,12 +177,12 @@ def test_a_backlog_does_not_hold_up_a_search(monkeypatch):
     for text in ["The ladder is in the loft.", *(f"Entry {number}." for number in range(40))]:
         journal.add(text)
     assert journal.search("ladder")[0].id == 1 and len(embedder.seen) == 17
-    assert (journal.embed(), journal.embed()) == (25, 0)
+    assert [embed_missing(Store(), embedder, 60) for _ in range(2)] == [25, 0]
 
 
 def test_an_embedder_that_changed_its_width_is_not_trusted(journal, caplog):
     journal.add("A cat.")
-    opened(Letters()).embed()
+    embed_missing(Store(), Letters(), 60)
     assert texts(opened(Letters(alphabet="abc")).search("cat")) == ["A cat."] and "LLMCAM_EMBEDDINGS" in caplog.text
 
 
@@ -196,7 +204,7 @@ def test_the_providers_embeddings(works, monkeypatch, caplog):
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "sk-loopback-key")
         monkeypatch.setenv("LLMCAM_EMBEDDINGS", "theirs")
-        journal = opened("auto")
+        journal = Journal()
         journal.add("A zebra."), journal.add("Milk is low.")
         found = [texts(journal.search(query, 1)) for query in ("zebra", "zbra")]
         server.shutdown()
@@ -221,26 +229,26 @@ def test_what_another_process_forgets_is_gone_from_everything(home, how):
     van = journal.add("A van came.", kind="alert", camera="drive", picture=kept)
     thought = journal.add("The zebra likes vans.", kind="reflection", cites=[zebra.id, van.id])
     digest = journal.add("A week of zebras.", kind="digest", cites=[thought.id])
-    post(journal.store, Notification("a", 1, ago(5), "A zebra came.", alerted), "yard")
-    post(journal.store, Status(1, "blind", "A zebra is in the way."), "yard", ago(5))
-    post(journal.store, Notification("b", 1, NOW, "A van came.", kept), "drive")
+    post(Store(), Notification("a", 1, ago(5), "A zebra came.", alerted), "yard")
+    post(Store(), Status(1, "blind", "A zebra is in the way."), "yard", ago(5))
+    post(Store(), Notification("b", 1, NOW, "A van came.", kept), "drive")
     assert len(journal.search("zebra")) == 4
 
-    code = f"from datetime import datetime; from llmcam.memory.journal import Journal; print(Journal().forget({how}))"
+    code = f"from datetime import datetime; import llmcam; print(llmcam.forget({how}))"
     assert python(code) == "3\n"
     assert journal.search("zebra") == journal.find() == [van] and not journal.search("zebra", quick=True)
     assert journal.get(zebra.id) is None and list((home / "snapshots").iterdir()) == [kept]
-    assert [entry.id for entry in read_history(journal.store, 9) + read_waiting(journal.store)] == ["b", "b"]
-    assert [len(journal.store.rows(f"SELECT * FROM {t}")) for t in ("vectors", "deliveries", "citations")] == [1, 1, 0]
-    assert b"zebra" not in journal.store.path.read_bytes()
+    assert [entry.id for entry in read_history(Store(), 9) + read_waiting(Store())] == ["b", "b"]
+    assert [len(Store().rows(f"SELECT * FROM {t}")) for t in ("vectors", "deliveries", "citations")] == [1, 1, 0]
+    assert b"zebra" not in Store().path.read_bytes()
     assert journal.add("Later.").id > digest.id and journal.search("later")[0].text == "Later."
 
 
 def test_forgetting_needs_a_limit_and_obeys_both(journal):
     sightings(journal, 5), sightings(journal, 5, "yard"), sightings(journal)
     with pytest.raises(LLMCamError, match="Give an age"):
-        journal.forget()
-    assert journal.forget(camera="") == 0 and journal.forget(before=ago(1), camera="door") == 3
+        forget()
+    assert forget(camera="") == 0 and forget(before=ago(1), camera="door") == 3
     assert journal.count() == 6 and journal.search("person", camera="yard")
 
 
@@ -251,8 +259,8 @@ def test_only_snapshots_are_deleted(journal, home, tmp_path):
     (home / "snapshots" / "link.jpg").symlink_to(own)
     for picture in (own, home / "snapshots" / "link.jpg", home / "snapshots" / ".." / "llmcam.db", home / "snapshots"):
         journal.add("A picture.", time=ago(9), picture=picture)
-    assert journal.forget(before=ago(1)) == 4
-    assert own.exists() and fresh.exists() and journal.store.path.exists() and not stray.exists()
+    assert forget(before=ago(1)) == 4
+    assert own.exists() and fresh.exists() and Store().path.exists() and not stray.exists()
 
 
 def test_a_memory_outlives_its_picture_and_moves_with_its_folder(journal, home):
@@ -293,7 +301,7 @@ def test_a_reflection_waits_for_a_model_that_is_down(journal):
 
 def test_nothing_forgotten_meanwhile_returns_in_a_reflection(journal):
     sightings(journal)
-    model = ScriptedModel(lambda _: f"People came.{'' * journal.forget(camera='door')}")
+    model = ScriptedModel(lambda _: f"People came.{'' * forget(camera='door')}")
     assert reflect(journal, model) == [] and journal.count() == 0
 
 

@@ -39,7 +39,7 @@ NOW = datetime(2026, 3, 4, 15, 30).astimezone()  # A Wednesday
 
 
 def journal(**options):
-    return Journal(embedder=None, **options)
+    return Journal(**options)
 
 
 def seconds(kind):
@@ -440,5 +440,5 @@ def test_a_note_given_in_the_chat_is_before_the_sub_agent_at_its_time(tmp_path):
 def test_the_journal_alone_forgets_what_was_last_in_view():
     run(Storyboard([scene(0), scene(5, thing(1, 5, "dog")), scene(9, thing(1, 5, "dog"))]))
     assert "had not left" in Recall(journal()).when_seen("dog")
-    journal().forget(camera="storyboard")
+    forget(camera="storyboard")
     assert "last seen" not in Recall(journal()).when_seen("dog")

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['rate']
 
-# %% ../../nbs/memory/08_importance.ipynb #df7ae876
+# %% ../../nbs/memory/08_importance.ipynb #2be86e23
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..base.store import Store
 from ..base.words import clipped
 from ..llm.model import Model
 from .asking import ask, is_embedded
@@ -54,7 +55,7 @@ def _rate_batch(model: Model, texts: list[str]) -> list[int]:
         return [_SCALE[ask(model, _INSTRUCTIONS, _EXAMPLES, text, "|".join(_SCALE))] for text in texts]
     return [_SCALE[word] for word in _rate_together(model, texts)]
 
-# %% ../../nbs/memory/08_importance.ipynb #9c4e0090
+# %% ../../nbs/memory/08_importance.ipynb #af6640ea
 _UNRATED = """SELECT id, text, (SELECT kind FROM memories WHERE text_id = texts.id) AS kind
     FROM texts WHERE importance IS NULL ORDER BY id DESC LIMIT 5000"""
 
@@ -62,7 +63,7 @@ _UNRATED = """SELECT id, text, (SELECT kind FROM memories WHERE text_id = texts.
 def _unrated(journal: Journal) -> list[tuple[str, list[int]]]:
     "Each text to rate, with the ids of all that it stands for."
     alike = defaultdict(list)
-    for row in journal.store.rows(_UNRATED):
+    for row in Store(journal.folder).rows(_UNRATED):
         alike[re.sub(r"\d+", "0", row["text"]) if row["kind"] in ("arrival", "departure") else row["text"]].append(row)
     return [(clipped(rows[0]["text"], 300), [row["id"] for row in rows]) for rows in alike.values()]
 
@@ -77,7 +78,7 @@ def rate(
     for start in range(0, len(waiting), size):
         batch = waiting[start : start + size]
         ratings = _rate_batch(model, [text for text, _ in batch])
-        with journal.store.transaction() as db:
+        with Store(journal.folder).transaction() as db:
             for (_, ids), rating in zip(batch, ratings, strict=True):
                 db.executemany("UPDATE texts SET importance = ? WHERE id = ?", [(rating, id) for id in ids])
     return len(waiting)

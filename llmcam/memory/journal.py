@@ -29,7 +29,7 @@ class _Filters(TypedDict, total=False):
     labels: Sequence[str]
     after_id: int  # Added after this memory
 
-# %% ../../nbs/memory/07_journal.ipynb #bb2c896d
+# %% ../../nbs/memory/07_journal.ipynb #b88b2e2e
 class Journal:
     "The memories in a data folder."
 
@@ -40,7 +40,7 @@ class Journal:
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
     ) -> None:
         self._store = Store(Path(folder).expanduser() if folder else None)
-        self.folder, self.clock, self.store = self._store.folder, clock, self._store
+        self.folder, self.clock = self._store.folder, clock
 
     def add(
         self,

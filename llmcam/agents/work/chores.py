@@ -25,7 +25,7 @@ from ...memory.due import Due, due
 from ...memory.todos import Sweeper, Todo
 from ...memory.workspace import Workspace
 
-# %% ../../../nbs/agents/work/02_chores.ipynb #2fc837d2
+# %% ../../../nbs/agents/work/02_chores.ipynb #e691c899
 def _parts_ending(todo: Todo, todos: Sequence[Todo]) -> str | None:
     "The state in which a split to-do ends, once all its parts have."
     states = {other.id: other.state for other in todos}
@@ -36,12 +36,12 @@ def _parts_ending(todo: Todo, todos: Sequence[Todo]) -> str | None:
 def _watches_ending(todo: Todo, book: Logbook) -> str | None:
     "The state in which a to-do that was handed to watches ends, once they all have."
     sql = "SELECT ended, sent FROM watches WHERE id = ?"
-    rows = [row for id in todo.progress.watches for row in book.journal.store.rows(sql, id)]
+    rows = [row for id in todo.progress.watches for row in book.store.rows(sql, id)]
     if any(row["ended"] is None for row in rows):
         return None
     return "done" if rows and all(row["sent"] or "time is up" in row["ended"] for row in rows) else "dropped"
 
-# %% ../../../nbs/agents/work/02_chores.ipynb #05273f87
+# %% ../../../nbs/agents/work/02_chores.ipynb #3c5623fc
 def _cameras_of(attempt: Attempt, book: Logbook) -> list[str]:
     said, names = " ".join(f"{deed.camera} {deed.result}" for deed in attempt.deeds), book.desk.cameras.names
     return named_in(said, names) or (names if attempt.deeds and len(names) == 1 else [])
@@ -50,7 +50,7 @@ def _cameras_of(attempt: Attempt, book: Logbook) -> list[str]:
 def _sources_of(attempt: Attempt, book: Logbook) -> list[int]:
     cameras = _cameras_of(attempt, book)
     if any(deed.tool in RECALLING for deed in attempt.deeds):
-        cameras = cameras + list(on_record(book.journal.store))
+        cameras = cameras + list(on_record(book.store))
     elif len(cameras) < 2:
         return []
     oldest = [book.journal.find(camera=name, limit=1) or [book.log(f"Used {name}.", camera=name)] for name in cameras]

@@ -47,7 +47,7 @@ def _joined(own: Workspace, shared: Sequence[str]) -> list[Workspace]:
     folders = dict.fromkeys(Path(folder).expanduser().resolve() for folder in shared)
     return [own, *(Workspace(folder, guest=own) for folder in folders if folder != own.folder)]
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #aa1ffae0
+# %% ../../../nbs/agents/work/06_cycle.ipynb #db21203f
 _REST, _BATCH, _log = timedelta(minutes=5), 10, logging.getLogger("llmcam")
 
 
@@ -56,7 +56,7 @@ class _Rounds:
 
     def __init__(self, assistant: Assistant, clock: Callable[[], datetime], settings: Work):
         self._assistant, self._clock, self._hour = assistant, clock, settings.digest
-        self.book = Logbook(Journal(assistant.journal.store.folder, clock=clock), assistant.desk)
+        self.book = Logbook(Journal(assistant.journal.folder, clock=clock), assistant.desk)
         self.workspaces = _joined(assistant.workspace, settings.shared)
         self.meter = Meter(assistant.model, budget=Budget(settings.energy), clock=lambda: clock().timestamp())
         self._chores = [Chores(workspace, self.book) for workspace in self.workspaces]
@@ -113,7 +113,7 @@ class _Rounds:
             write_whole(self._path, text)
             self._saved = text
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #dfacd4c4
+# %% ../../../nbs/agents/work/06_cycle.ipynb #b07e4b48
 _SECONDS, _SETTLING, _CLOSING = 5, 10, 30  # Between two rounds; for a file to be left alone; to wait for the last round
 
 
@@ -143,7 +143,7 @@ class WorkCycle:
     def tick(self) -> list[Memory]:
         "Do one round, and return its work logs, reflections and digest."
         with self._lock, self._alone():
-            [(before,)] = self.journal.store.rows("SELECT coalesce(max(id), 0) FROM memories")
+            before = self._rounds.book.newest()
             self._rounds.go()
             return self.journal.find(kinds=["work", "reflection", "digest"], after_id=before, limit=1000)
 

@@ -5,22 +5,24 @@
 # %% auto #0
 __all__ = ['digest']
 
-# %% ../../../nbs/agents/work/03_digest.ipynb #cab7f5e6
+# %% ../../../nbs/agents/work/03_digest.ipynb #c7a2e1ad
 from collections.abc import Sequence
 from datetime import datetime
 
 from ..chat.recall import Recall
+from ..chat.scope import on_record
+from ...base.store import Store
 from ...base.words import clipped, counted
 from ...memory.journal import Journal, Memory
 from ...memory.todos import Todo
 
-# %% ../../../nbs/agents/work/03_digest.ipynb #ff2343a4
+# %% ../../../nbs/agents/work/03_digest.ipynb #de59b768
 _SEEN, _CITED, _SHOWN = ("arrival", "departure", "alert", "status"), 2000, 4
 
 
 def _sources(journal: Journal, since: datetime, until: datetime) -> list[Memory]:
     "The period's observations: on a busy day, the first of each camera's."
-    cameras = [name for (name,) in journal.store.rows("SELECT DISTINCT camera FROM memories WHERE camera NOT NULL")]
+    cameras = on_record(Store(journal.folder))
     return [
         memory
         for camera in cameras

@@ -66,14 +66,14 @@ def sort_message(model: Model, words: str) -> str:
         options = [CHORE] if re.search(_NEED, said) else [FACT] if lasting else []
     return choose(model, _QUESTION, _SOLVED, clipped(words, 400), [*options, "chat"]) if options else "chat"
 
-# %% ../../../nbs/agents/work/04_listening.ipynb #a040e5e2
+# %% ../../../nbs/agents/work/04_listening.ipynb #487acf84
 _BLIND = timedelta(minutes=10)
 
 
 def mind_cameras(book: Logbook, workspace: Workspace, noted: dict[str, str], now: datetime) -> None:
     "Keep one to-do for each camera that has long been blind. `noted` holds their ids."
     recent = Period(now - timedelta(seconds=HEARTBEAT))
-    for camera, span in {span.camera: span for span in read_spans(book.journal.store, recent)}.items():
+    for camera, span in {span.camera: span for span in read_spans(book.store, recent)}.items():
         if span.blind and span.until - span.since >= _BLIND and camera not in noted:
             text = f"Check the camera {camera}, which has been blind since {span.since.astimezone():%a %H:%M}"
             noted[camera] = workspace.todos.add(text, state="yours").id

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SENDER', 'Bookmark', 'energy_left', 'renewal', 'Logbook', 'write_pages']
 
-# %% ../../../nbs/agents/work/01_logbook.ipynb #30c70aef
+# %% ../../../nbs/agents/work/01_logbook.ipynb #21d5efca
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -16,6 +16,7 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from ..chat.desk import Desk
 from ...base.errors import LLMCamError
+from ...base.store import Store
 from ...base.words import clipped
 from ...core.meter import Meter
 from ...core.reports import Notification
@@ -59,7 +60,7 @@ def renewal(meter: Meter) -> datetime:
     "When the budget of `meter` is whole again."
     return datetime.fromtimestamp(meter.day[0], UTC) + timedelta(days=1)
 
-# %% ../../../nbs/agents/work/01_logbook.ipynb #7b4c25e1
+# %% ../../../nbs/agents/work/01_logbook.ipynb #af0af8ed
 SENDER = "work-cycle"  # In the outbox, in place of a watch's id
 
 
@@ -69,6 +70,14 @@ class Logbook:
 
     journal: Journal
     desk: Desk
+
+    @property
+    def store(self) -> Store:
+        return Store(self.journal.folder)
+
+    def newest(self) -> int:
+        "The id of the last memory, or 0."
+        return self.store.rows("SELECT coalesce(max(id), 0) FROM memories")[0][0]
 
     def log(
         self, text: str, workspace: Workspace | None = None, camera: str | None = None, cites: Sequence[int] = ()
@@ -85,12 +94,13 @@ class Logbook:
         outbox().post(message, watch=SENDER, camera=memory.camera or "assistant", urls=self.desk._urls)
         self.desk._tell(0, message)
 
-# %% ../../../nbs/agents/work/01_logbook.ipynb #fa334217
+# %% ../../../nbs/agents/work/01_logbook.ipynb #84a04a2c
 def write_pages(journal: Journal, workspaces: Sequence[Workspace], paged: tuple[int, int]) -> tuple[int, int]:
     "Bring the pages up to date from where they were, and say where they are now."
+    store = Store(journal.folder)
     sql = "SELECT min(time), max(time), max(id), count(*) FROM memories WHERE id > ?"
-    [(first, last, newest, added)] = journal.store.rows(sql, paged[0])
-    [(kept,)] = journal.store.rows("SELECT count(*) FROM memories WHERE id <= ?", paged[0])
+    [(first, last, newest, added)] = store.rows(sql, paged[0])
+    [(kept,)] = store.rows("SELECT count(*) FROM memories WHERE id <= ?", paged[0])
     days = []
     if added:
         start, end = (datetime.fromisoformat(time).astimezone().date() for time in (first, last))

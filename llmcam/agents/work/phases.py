@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['make_attempt', 'listen', 'digest_due', 'think', 'sum_up', 'mind_sleep']
 
-# %% ../../../nbs/agents/work/05_phases.ipynb #dc72852e
+# %% ../../../nbs/agents/work/05_phases.ipynb #40f87529
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -21,10 +21,12 @@ from ...base.words import clipped, counted
 from ...core.meter import Meter
 from ...llm.embedded import EmbeddedModel
 from ...llm.model import ModelError
+from ...memory.embeddings import choose_embedder
 from ...memory.importance import rate
 from ...memory.journal import Memory
 from ...memory.knowledge import KnowledgeBase
-from ...memory.reflection import reflect
+from ...memory.reflection import OBSERVED, reflect
+from ...memory.relevance import embed_missing
 from ...memory.workspace import Workspace
 
 # %% ../../../nbs/agents/work/05_phases.ipynb #5456b3e0
@@ -46,7 +48,7 @@ def make_attempt(attempt: Attempt, assistant: Assistant, meter: Meter, workspace
             raise
         raise ModelError("The work cycle ran out of energy.") from None
 
-# %% ../../../nbs/agents/work/05_phases.ipynb #58fa41f7
+# %% ../../../nbs/agents/work/05_phases.ipynb #f3b0d4f5
 _DAY, _BATCH, _FILING = timedelta(days=1), 5, 300  # Messages in a round; seconds to wait for an article
 
 
@@ -66,7 +68,7 @@ def listen(assistant: Assistant, book: Logbook, meter: Meter, mark: Bookmark) ->
 
 
 def _take_up(words: str, kind: str, memory: Memory, workspace: Workspace, book: Logbook, meter: Meter) -> None:
-    knowledge = KnowledgeBase(workspace.kb, model=meter, clock=book.journal.clock)
+    knowledge = KnowledgeBase(workspace.kb, model=meter, clock=lambda: memory.time)  # What "tomorrow" counts from
     if kind == CHORE and not any(todo.text == words and todo.state != "done" for todo in workspace.todos.read()):
         workspace.todos.add(words)
         book.log(f'Took a to-do from a message: "{words}"', cites=[memory.id])
@@ -75,8 +77,8 @@ def _take_up(words: str, kind: str, memory: Memory, workspace: Workspace, book: 
             article = knowledge.remember(words).result(_FILING)
             book.log(f'Learned from a message, in the article "{article.title}".', cites=[memory.id])
 
-# %% ../../../nbs/agents/work/05_phases.ipynb #91e22c58
-_NEWS, _PAUSE = ("arrival", "departure", "alert", "status", "conversation", "note"), timedelta(hours=3)
+# %% ../../../nbs/agents/work/05_phases.ipynb #4a95bf40
+_PAUSE = timedelta(hours=3)
 
 
 def digest_due(mark: Bookmark, hour: str, now: datetime) -> bool:
@@ -90,14 +92,14 @@ def think(book: Logbook, meter: Meter, mark: Bookmark, urgent: bool) -> None:
     journal, now = book.journal, book.journal.clock()
     spare = energy_left(meter, now) - meter.budget.calls // 2
     rested = spare > 0 and now - (mark.thought_at or now - _PAUSE) >= _PAUSE
-    if (urgent or rested) and journal.count(kinds=_NEWS, after_id=mark.thought):
-        [(newest,)] = journal.store.rows("SELECT max(id) FROM memories")
-        mark.thought_at = now
+    if (urgent or rested) and journal.count(kinds=OBSERVED, after_id=mark.thought):
+        newest, mark.thought_at = book.newest(), now
         reflect(journal, meter, limit=min(energy_left(meter, now), 8))
         rate(journal, meter, limit=min(energy_left(meter, now) - meter.budget.calls // 2, 25))
         mark.thought = newest
         with suppress(ModelError):  # A search says so, and goes by words
-            journal.embed(10)
+            if embedder := choose_embedder():
+                embed_missing(book.store, embedder, seconds=10)
 
 
 def sum_up(book: Logbook, mark: Bookmark, workspaces: Sequence[Workspace]) -> None:
