@@ -10,10 +10,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from llmcam import Assistant
+from llmcam.agents.chat.assistant import system_message
 from llmcam.agents.chat.desk import Cameras, Desk
+from llmcam.agents.chat.office import Office
 from llmcam.core.fc import form_msg
+from llmcam.core.fn_to_schema import as_tool
 from llmcam.core.quantities import quantities
+from llmcam.llm.choose import choose_model
 from llmcam.llm.model import call
 from llmcam.llm.scripted import ScriptedModel
 
@@ -44,16 +47,16 @@ def right(calls, wanted):
 
 def score(path, folder):
     cameras = Cameras({"door": folder, "garden": folder})
-    stage = Desk(cameras, model=ScriptedModel(*(call("wait_for", triggers=[trigger]) for *_, trigger in WATCHES)))
+    readings = ScriptedModel(*(call("wait_for", triggers=[trigger]) for *_, trigger in WATCHES))
+    stage = Desk(cameras, [as_tool(turn_on_light)], readings)
     for camera, request, _ in WATCHES:
-        stage.start_watch(request, camera)
-    stage.pause_watch(3)
+        stage.find(stage.start(request, camera)).wait_for_plan()
+    stage.find(3).pause()
+    office = Office(stage, choose_model(None))
     turns, total = [json.loads(line) for line in path.read_text("utf-8").splitlines() if line.strip()], 0
     recalled = 0
     for wanted in turns:
-        assistant = Assistant({name: cameras.get(name) for name in cameras.names}, tools=[turn_on_light])
-        assistant.desk.watches = stage.watches
-        reply = assistant.meter.reply([assistant._system(), form_msg("user", wanted["say"])], assistant.own_tools)
+        reply = office.speaker().reply([system_message(office), form_msg("user", wanted["say"])], office.own_tools)
         total += (correct := right(reply.calls, wanted))
         recalled += wanted["tool"] == "list_alerts" and len(reply.calls) == 1 and reply.calls[0].name in RECALLING
         if not correct and "untouched" not in path.name:

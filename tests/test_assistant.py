@@ -5,6 +5,7 @@ from fakes import PERSON_APPEARS, dutiful
 from receivers import until
 
 from llmcam import Assistant, LLMCamError, needs_approval
+from llmcam.agents.chat.assistant import office_of
 from llmcam.llm.model import ModelError, call, text_of
 from llmcam.llm.scripted import ScriptedModel
 
@@ -128,14 +129,14 @@ def test_a_failed_turn_leaves_the_assistant_usable(cameras):
 def test_zones_and_watches_come_back_after_a_restart(serve_model, cameras):
     server = serve_model(agents(dutiful({**PERSON_APPEARS, "zone": "mat"})))
     first = Assistant(cameras)
-    first.desk.cameras.set_zone("door", "mat", [(0, 0), (1, 0), (1, 1)])
+    office_of(first).desk.cameras.set_zone("door", "mat", [(0, 0), (1, 0), (1, 1)])
     do(first, "start_watch", request="someone on the mat", camera="door")
-    first.desk.close(resumable=True)
+    office_of(first).desk.close(resumable=True)
     asked = len(server.requests)
     with Assistant(cameras) as second:
-        second.desk.resume_stored()
-        assert second.desk.list_watches().endswith("Notify when a person appears in 'mat'.")
-        assert second.watches[0].camera is second.desk.cameras.get("door") and len(server.requests) == asked
+        office_of(second).desk.resume_stored()
+        assert office_of(second).desk.list_watches().endswith("Notify when a person appears in 'mat'.")
+        assert second.watches[0].camera is office_of(second).desk.cameras.get("door") and len(server.requests) == asked
 
 
 @pytest.mark.full

@@ -19,6 +19,7 @@ import requests
 from fakes import dutiful
 from mcp import Client, MCPError, StdioServerParameters
 
+from llmcam.agents.chat.controls import Controls
 from llmcam.agents.chat.desk import Desk
 from llmcam.app.naming import named_cameras
 from llmcam.llm.model import call, text_of
@@ -72,7 +73,8 @@ def test_the_mcp_client_starts_a_watch_and_reads_its_alert(serve_model):
     async def converse():
         async with asyncio.timeout(120), Client(server) as client:
             offered = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
-            assert offered.items() >= {t.name: t["function"]["parameters"] for t in Desk(None).tools()}.items()
+            controls = Controls(Desk(None)).tools()
+            assert offered.items() >= {tool.name: tool["function"]["parameters"] for tool in controls}.items()
             assert {"how_many", "remember", "plan_goal"} < offered.keys() and not any("forget" in n for n in offered)
             for name, arguments in ("look", {"camera": "attic"}), ("look", {"path": "x"}), ("dance", {}):
                 assert (await client.call_tool(name, arguments)).is_error

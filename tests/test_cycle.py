@@ -7,7 +7,7 @@ import pytest
 from fakes import Storyboard, dutiful, scene, visits
 
 from llmcam.agents.chat.agenda import Step
-from llmcam.agents.chat.assistant import Assistant
+from llmcam.agents.chat.assistant import Assistant, office_of
 from llmcam.agents.chat.forgetting import forget
 from llmcam.agents.chat.goals import Goals
 from llmcam.agents.watching.coverage import Span
@@ -274,7 +274,9 @@ def test_a_shared_todo_is_done_by_one_agent_and_private_memories_stay_out(house,
 
 def test_in_the_background_and_one_cycle_at_a_time(house):
     home, done = house(*WATER), threading.Event()
-    home.assistant.desk.listeners.append(lambda number, report: isinstance(report, Notification) and done.set())
+    office_of(home.assistant).desk.listeners.append(
+        lambda number, report: isinstance(report, Notification) and done.set()
+    )
     home.type("Water the plants")
     os.utime(home.todos.folder / "list.txt", (0, 0))
     with home.cycle:
@@ -285,7 +287,9 @@ def test_in_the_background_and_one_cycle_at_a_time(house):
 
 
 def planning(home, *answers):
-    goals = Goals(home.assistant.desk, home.cycle.workspace, Journal(), ScriptedModel(*answers), clock=lambda: home.now)
+    goals = Goals(
+        office_of(home.assistant).desk, home.cycle.workspace, Journal(), ScriptedModel(*answers), clock=lambda: home.now
+    )
     return goals, lambda: [watch.request for watch in home.assistant.watches if not watch.stopped]
 
 
@@ -342,13 +346,13 @@ def test_a_day_with_the_embedded_model(house):
 @pytest.mark.full
 def test_a_goal_with_the_embedded_model(house):
     home = house(model="local", camera="demo")
-    goals = home.assistant.goals
+    goals = office_of(home.assistant).goals
     planned = goals.plan_goal("Keep an eye on the shop tomorrow")
     revised = goals.revise_plan("We close at five, not six")
     print(planned, revised, sep="\n")
     assert "stays for 15 min" in planned and "from 08:00 to 18:00" in planned
     assert planned.count("Stop a") == planned.count("\nWatch ")
-    assert "from 08:00 to 17:00" in revised and "18:00" not in home.assistant.desk.list_watches()
+    assert "from 08:00 to 17:00" in revised and "18:00" not in office_of(home.assistant).desk.list_watches()
 
 
 def test_a_planned_request_never_uses_one_number_for_two_things():

@@ -62,46 +62,47 @@ def named(name, scenes):
     return camera
 
 
-@pytest.mark.parametrize(
-    ("text", "since", "until"),
-    [
-        ("yesterday", "03-03 00:00", "03-04 00:00"),
-        ("the day before yesterday", "03-02 00:00", "03-03 00:00"),
-        ("this afternoon", "03-04 12:00", None),
-        ("last night", "03-03 18:00", "03-04 06:00"),
-        ("overnight", "03-03 18:00", "03-04 06:00"),
-        ("on Monday", "03-02 00:00", "03-03 00:00"),
-        ("on Wednesday", "03-04 00:00", None),
-        ("last Wednesday", "02-25 00:00", "02-26 00:00"),
-        ("Monday last week", "02-23 00:00", "02-24 00:00"),
-        ("Friday night", "02-27 18:00", "02-28 06:00"),
-        ("from Friday to Monday", "02-27 00:00", "03-03 00:00"),
-        ("at the weekend", "02-28 00:00", "03-02 00:00"),
-        ("last week", "02-23 00:00", "03-02 00:00"),
-        ("in the last week", "02-25 15:30", None),
-        ("last month", "02-01 00:00", "03-01 00:00"),
-        ("in the last 2 hours", "03-04 13:30", None),
-        ("the past half hour", "03-04 15:00", None),
-        ("the last hour", "03-04 14:30", None),
-        ("the last 3 days", "03-01 15:30", None),
-        ("2 days ago", "03-02 00:00", "03-03 00:00"),
-        ("ten minutes ago", "03-04 15:20", None),
-        ("since 9am", "03-04 09:00", None),
-        ("since 2", "03-04 14:00", None),
-        ("since 11pm", "03-03 23:00", None),
-        ("since yesterday evening", "03-03 18:00", None),
-        ("yesterday after 6pm", "03-03 18:00", "03-04 00:00"),
-        ("before noon", "03-04 00:00", "03-04 12:00"),
-        ("before Monday", None, "03-02 00:00"),
-        ("between 10pm and 2am", "03-03 22:00", "03-04 02:00"),
-        ("2026-03-01", "03-01 00:00", "03-02 00:00"),
-        ("2026-03-01T08:00 to 2026-03-02T10:00", "03-01 08:00", "03-02 10:00"),
-        ("March 2nd", "03-02 00:00", "03-03 00:00"),
-        ("Good morning! Who came yesterday?", "03-03 00:00", "03-04 00:00"),
-        ("while I was out", "03-03 15:30", None),
-    ],
-)
-def test_periods(text, since, until):
+PERIODS = """
+yesterday                             | 03-03 00:00 | 03-04 00:00
+the day before yesterday              | 03-02 00:00 | 03-03 00:00
+this afternoon                        | 03-04 12:00 |
+last night                            | 03-03 18:00 | 03-04 06:00
+overnight                             | 03-03 18:00 | 03-04 06:00
+on Monday                             | 03-02 00:00 | 03-03 00:00
+on Wednesday                          | 03-04 00:00 |
+last Wednesday                        | 02-25 00:00 | 02-26 00:00
+Monday last week                      | 02-23 00:00 | 02-24 00:00
+Friday night                          | 02-27 18:00 | 02-28 06:00
+from Friday to Monday                 | 02-27 00:00 | 03-03 00:00
+at the weekend                        | 02-28 00:00 | 03-02 00:00
+last week                             | 02-23 00:00 | 03-02 00:00
+in the last week                      | 02-25 15:30 |
+last month                            | 02-01 00:00 | 03-01 00:00
+in the last 2 hours                   | 03-04 13:30 |
+the past half hour                    | 03-04 15:00 |
+the last hour                         | 03-04 14:30 |
+the last 3 days                       | 03-01 15:30 |
+2 days ago                            | 03-02 00:00 | 03-03 00:00
+ten minutes ago                       | 03-04 15:20 |
+since 9am                             | 03-04 09:00 |
+since 2                               | 03-04 14:00 |
+since 11pm                            | 03-03 23:00 |
+since yesterday evening               | 03-03 18:00 |
+yesterday after 6pm                   | 03-03 18:00 | 03-04 00:00
+before noon                           | 03-04 00:00 | 03-04 12:00
+before Monday                         |             | 03-02 00:00
+between 10pm and 2am                  | 03-03 22:00 | 03-04 02:00
+2026-03-01                            | 03-01 00:00 | 03-02 00:00
+2026-03-01T08:00 to 2026-03-02T10:00  | 03-01 08:00 | 03-02 10:00
+March 2nd                             | 03-02 00:00 | 03-03 00:00
+Good morning! Who came yesterday?     | 03-03 00:00 | 03-04 00:00
+while I was out                       | 03-03 15:30 |
+"""
+
+
+@pytest.mark.parametrize("row", PERIODS.strip().splitlines())
+def test_periods(row):
+    text, since, until = (cell.strip() or None for cell in row.split("|"))
     found = find_period(text, NOW)
     assert [end and f"{end:%m-%d %H:%M}" for end in (found.since, found.until)] == [since, until]
 
@@ -417,7 +418,8 @@ def test_after_a_restart_the_embedded_model_tells_who_came_and_when_the_last_lef
     chat = subprocess.run([LLMCAM, "chat"], input=said, capture_output=True, text=True, timeout=900)
     count, left = re.findall(r"^llmcam +(.*)", chat.stdout, re.M)
     assert chat.returncode == 0 and "6 people came" in count, chat
-    right = [f"left on entry.mp4 at {moment(began + timedelta(seconds=t), began).split()[0]} " for t in range(133, 138)]
+    times = [moment(began + timedelta(seconds=t), began).split()[0] for t in range(133, 138)]
+    right = [f"left the view of entry.mp4 at {time} " for time in times]
     assert any(words in left for words in right), (left, began)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Problem', 'api']
 
-# %% ../../nbs/app/06_api.ipynb #f28e8dba
+# %% ../../nbs/app/06_api.ipynb #f36c4c43
 import asyncio
 import json
 import re
@@ -22,7 +22,8 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
-from ..agents.chat.assistant import Assistant
+from ..agents.chat.assistant import Assistant, office_of
+from ..agents.chat.desk import Desk
 from ..agents.watching.watch import Watch
 from .guard import refusal
 from .knowledge import routes
@@ -34,18 +35,23 @@ from ..delivery.outbox import outbox
 from ..llm.model import ModelError, text_of
 from ..vision.drawing import annotate, jpeg
 
-# %% ../../nbs/app/06_api.ipynb #1bfcae74
+# %% ../../nbs/app/06_api.ipynb #795bde05
 def _assistant(request: Request) -> Assistant:
     return request.app.state.assistant
 
 
+def _desk(request: Request) -> Desk:
+    return office_of(_assistant(request)).desk
+
+
 _Assistant = Annotated[Assistant, Depends(_assistant)]
+_Desk = Annotated[Desk, Depends(_desk)]
 _Field = Annotated[str, Body(embed=True)]
 
 
-def _watch(id: int, assistant: _Assistant) -> Watch:
+def _watch(id: int, desk: _Desk) -> Watch:
     try:
-        return assistant.desk.find(id)
+        return desk.find(id)
     except LLMCamError as error:
         raise HTTPException(404, str(error)) from None
 
@@ -65,18 +71,18 @@ _api = APIRouter(
 )
 _api.include_router(routes)
 
-# %% ../../nbs/app/06_api.ipynb #2edfafb5
+# %% ../../nbs/app/06_api.ipynb #abb5a539
 @_api.get("/watches")
-def _list_watches(assistant: _Assistant) -> list[WatchView]:
+def _list_watches(desk: _Desk) -> list[WatchView]:
     "The running watches, and the last few that ended."
-    return [WatchView.of(number, watch) for number, watch in assistant.desk.watches.items()]
+    return [WatchView.of(number, watch) for number, watch in desk.watches.items()]
 
 
 @_api.post("/watches", status_code=201)
-def _start_watch(assistant: _Assistant, request: _Field, camera: Annotated[str | None, Body()] = None) -> WatchView:
+def _start_watch(desk: _Desk, request: _Field, camera: Annotated[str | None, Body()] = None) -> WatchView:
     "Start a watch. `camera` may be left out if there is only one."
-    number = assistant.desk.start(request, camera)
-    return WatchView.of(number, assistant.desk.find(number))
+    number = desk.start(request, camera)
+    return WatchView.of(number, desk.find(number))
 
 
 @_api.get("/watches/{id}")
@@ -104,16 +110,16 @@ def _stop_watch(id: int, watch: _Watch) -> WatchView:
     watch.stop()
     return WatchView.of(id, watch)
 
-# %% ../../nbs/app/06_api.ipynb #8d20f3bf
+# %% ../../nbs/app/06_api.ipynb #cc6198b1
 @_api.get("/cameras")
-def _list_cameras(assistant: _Assistant) -> list[CameraView]:
-    return [CameraView.of(assistant.desk.cameras, name) for name in assistant.desk.cameras.names]
+def _list_cameras(desk: _Desk) -> list[CameraView]:
+    return [CameraView.of(desk.cameras, name) for name in desk.cameras.names]
 
 
 @_api.get("/frame", **_JPEG)
-def _get_frame(assistant: _Assistant, camera: str | None = None) -> Response:
+def _get_frame(desk: _Desk, camera: str | None = None) -> Response:
     "A camera's present picture, with boxes."
-    opened = assistant.desk.cameras.get(camera)
+    opened = desk.cameras.get(camera)
     with suppress(LLMCamError):  # A picture is worth showing before its scene has settled
         opened.look(0.1 if opened.latest else 1)
     if not (scene := opened.latest) or not scene.frame:
@@ -122,22 +128,20 @@ def _get_frame(assistant: _Assistant, camera: str | None = None) -> Response:
 
 
 @_api.put("/zones", status_code=204)
-def _set_zone(
-    assistant: _Assistant, camera: _Field, name: _Field, points: Annotated[list[tuple[float, float]], Body()]
-) -> None:
+def _set_zone(desk: _Desk, camera: _Field, name: _Field, points: Annotated[list[tuple[float, float]], Body()]) -> None:
     "Name a line (two points) or an area (more). A point is [x, y], in fractions of the frame."
-    assistant.desk.cameras.set_zone(camera, name, points)
+    desk.cameras.set_zone(camera, name, points)
 
 
 @_api.delete("/zones", status_code=204)
-def _remove_zone(assistant: _Assistant, camera: str, name: str) -> None:
-    assistant.desk.cameras.set_zone(camera, name, None)
+def _remove_zone(desk: _Desk, camera: str, name: str) -> None:
+    desk.cameras.set_zone(camera, name, None)
 
-# %% ../../nbs/app/06_api.ipynb #22be82e3
+# %% ../../nbs/app/06_api.ipynb #d37bea5c
 @_api.get("/notifications")
-def _list_notifications(assistant: _Assistant, limit: Annotated[int, Query(ge=1, le=500)] = 50) -> list[AlertView]:
+def _list_notifications(desk: _Desk, limit: Annotated[int, Query(ge=1, le=500)] = 50) -> list[AlertView]:
     "The latest alerts and notices, newest first."
-    numbers = {watch.id: number for number, watch in assistant.desk.watches.items()}
+    numbers = {watch.id: number for number, watch in desk.watches.items()}
     return [AlertView.of(entry, numbers.get(entry.watch)) for entry in reversed(outbox().history(limit))]
 
 
@@ -167,14 +171,14 @@ def _chat(request: Request, assistant: _Assistant, message: _Field) -> Answer:
     finally:
         request.app.state.seats.release()
 
-# %% ../../nbs/app/06_api.ipynb #5c9b09e5
-async def _news(assistant: Assistant, closing: threading.Event) -> AsyncIterator[str]:
+# %% ../../nbs/app/06_api.ipynb #dfac13aa
+async def _news(desk: Desk, closing: threading.Event) -> AsyncIterator[str]:
     waiting: deque[dict[str, Any]] = deque(maxlen=100)
 
     def listener(number: int, report: Report) -> None:
         waiting.append({"watch": number, "type": report.type})
 
-    assistant.desk.listeners.append(listener)
+    desk.listeners.append(listener)
     try:
         yield "retry: 2000\n\n"
         while not closing.is_set():
@@ -182,13 +186,13 @@ async def _news(assistant: Assistant, closing: threading.Event) -> AsyncIterator
             while waiting:
                 yield f"data: {json.dumps(waiting.popleft())}\n\n"
     finally:
-        assistant.desk.listeners.remove(listener)
+        desk.listeners.remove(listener)
 
 
 @_api.get("/events", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}})
-def _follow_events(request: Request, assistant: _Assistant) -> StreamingResponse:
+def _follow_events(request: Request, desk: _Desk) -> StreamingResponse:
     "Server-sent events, one for each report: its `type`, and the id of its `watch`."
-    return StreamingResponse(_news(assistant, request.app.state.closing), media_type="text/event-stream")
+    return StreamingResponse(_news(desk, request.app.state.closing), media_type="text/event-stream")
 
 # %% ../../nbs/app/06_api.ipynb #4236628c
 async def _explain(request: Request, error: Exception) -> Response:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['chat']
 
-# %% ../../nbs/app/02_chat.ipynb #bc6240a6
+# %% ../../nbs/app/02_chat.ipynb #83d491b5
 import itertools
 import logging
 import sys
@@ -15,7 +15,8 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.patch_stdout import patch_stdout
 
-from ..agents.chat.assistant import Assistant
+from ..agents.chat.assistant import Assistant, office_of
+from ..agents.chat.forgetting import TYPED, forgetting_mark
 from .following import follow
 from .terminal import Terminal, Terminated
 from ..base.errors import LLMCamError
@@ -23,7 +24,7 @@ from ..base.redaction import redact
 from ..base.settings import home
 from ..core.reports import Declined, Notification, Planned, Report, Status, Stopped
 
-# %% ../../nbs/app/02_chat.ipynb #ea8552f1
+# %% ../../nbs/app/02_chat.ipynb #124e05e3
 class _History(FileHistory):
     def load_history_strings(self) -> Iterable[str]:
         return itertools.islice(super().load_history_strings(), 1000)
@@ -36,7 +37,7 @@ class _History(FileHistory):
 
 
 def _history() -> History:
-    path = home() / "chat_history"
+    path = home() / TYPED
     try:
         path.touch(0o600)
         path.chmod(0o600)
@@ -46,13 +47,14 @@ def _history() -> History:
         return InMemoryHistory()
     return _History(path)
 
-# %% ../../nbs/app/02_chat.ipynb #325a4203
+# %% ../../nbs/app/02_chat.ipynb #e1ffdde1
 class _Screen:
     "Shows an assistant's replies, and what its watches report."
 
     def __init__(self, assistant: Assistant, terminal: Terminal):
         self._assistant, self._terminal, self._answering = assistant, terminal, False
-        assistant.desk.listeners = [self._show]
+        self._desk = office_of(assistant).desk
+        self._desk.listeners = [self._show]
 
     def answer(self, line: str) -> bool:
         "Show the reply to `line`, or else why there is none."
@@ -68,7 +70,7 @@ class _Screen:
         return True
 
     def _show(self, number: int, report: Report) -> None:
-        say, found, text = self._terminal.say, self._assistant.desk.watches.get(number), f"Watch {number}: {report}"
+        say, found, text = self._terminal.say, self._desk.watches.get(number), f"Watch {number}: {report}"
         if isinstance(report, Notification):
             say("Alert", f"{report.time.astimezone():%H:%M:%S}  {text}", "bold green")
             if report.snapshot:
@@ -79,10 +81,12 @@ class _Screen:
         elif isinstance(report, Status) or (isinstance(report, Planned | Declined) and not self._answering):
             say("Notice", text, "yellow")
 
-# %% ../../nbs/app/02_chat.ipynb #2d9bdc38
+# %% ../../nbs/app/02_chat.ipynb #bb97707b
 def _typed(terminal: Terminal) -> Iterator[str]:
-    session: PromptSession[str] = PromptSession([("bold", "you      ")], history=_history())
+    mark = None
     while True:
+        if mark != (mark := forgetting_mark(home())):  # The arrow keys must not reach what was forgotten
+            session: PromptSession[str] = PromptSession([("bold", "you      ")], history=_history())
         try:
             with patch_stdout(raw=True):
                 line = session.prompt()
@@ -107,7 +111,7 @@ def _interactive(screen: _Screen, terminal: Terminal) -> int:
             terminal.say("", "Interrupted. The watches go on.")
     return 0
 
-# %% ../../nbs/app/02_chat.ipynb #62fed1b6
+# %% ../../nbs/app/02_chat.ipynb #9fe17733
 def _piped(assistant: Assistant, screen: _Screen, terminal: Terminal, lines: Iterable[str]) -> int:
     failures = sum(not screen.answer(line) for line in lines if line.strip())
     running = [each for each in assistant.watches if each.state not in ("ended", "paused")]
@@ -122,6 +126,7 @@ def chat(
     screen = _Screen(assistant, terminal := Terminal())
     if lines is not None or not (sys.stdin.isatty() and sys.stdout.isatty()):
         return _piped(assistant, screen, terminal, sys.stdin if lines is None else lines)
-    terminal.say("Cameras", f"{', '.join(assistant.desk.cameras.names)}, with the model {assistant.model.name}")
+    office = office_of(assistant)
+    terminal.say("Cameras", f"{', '.join(office.desk.cameras.names)}, with the model {office.model.name}")
     terminal.say("", "Ask what is in view, or say what to watch for. Ctrl-D leaves, and ends the watches.")
     return _interactive(screen, terminal)

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/app/12_cli.ipynb #bae40655
+# %% ../../nbs/app/12_cli.ipynb #817d3948
+import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,7 +22,7 @@ from ..base.redaction import redact
 if TYPE_CHECKING:
     from llmcam.agents.chat.assistant import Assistant
 
-# %% ../../nbs/app/12_cli.ipynb #60df6afc
+# %% ../../nbs/app/12_cli.ipynb #9f81df6c
 app = typer.Typer(
     help="Tell a camera what to watch for, in a sentence.",
     no_args_is_help=True,
@@ -29,19 +30,29 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_Camera = Annotated[
-    str, typer.Option(metavar="SOURCE", help="A webcam's number, a URL, a file, a folder, a name, or demo.")
+_SOURCE = (
+    "A webcam's number, a URL, a file, a folder, a configured name, or demo. The optional NAME= names it in messages."
+)
+_Camera = Annotated[str, typer.Option(metavar="NAME=SOURCE", help=_SOURCE)]
+_Cameras = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=SOURCE", help=f"{_SOURCE} Repeatable. By default those configured, or 0."),
 ]
 _Notify = Annotated[
-    list[str] | None, typer.Option(metavar="URL", help="An Apprise URL or a channel's name. Repeatable.")
+    list[str] | None,
+    typer.Option(metavar="URL", help="Where alerts go: an Apprise URL, or a configured channel's name. Repeatable."),
 ]
-_Model = Annotated[str | None, typer.Option(metavar="NAME", help="A hosted model, local, or local:NAME.")]
-_Weights = Annotated[str | None, typer.Option(metavar="W", help="Any Ultralytics model, or a hub detector.")]
+_Model = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The language model: a hosted one, local, or local:NAME.")
+]
+_Weights = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The detector: an Ultralytics model's file or name, or a hub model.")
+]
 _Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the cameras on this Ray cluster.")]
 _Realtime = Annotated[bool, typer.Option("--realtime", help="Play a file at its own speed.")]
 _Json = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 
-# %% ../../nbs/app/12_cli.ipynb #4ae6bd79
+# %% ../../nbs/app/12_cli.ipynb #77fd20f9
 @app.command("watch")
 def _watch(
     request: Annotated[str, typer.Argument(help="What to watch for, in plain words.")],
@@ -62,18 +73,7 @@ def _watch(
 
     if dry_run:
         raise typer.Exit(rehearse_watch(Terminal(json), request, camera, model, weights))
-    raise typer.Exit(
-        run_watch(
-            Terminal(json),
-            request,
-            camera,
-            notify or None,
-            model=model,
-            weights=weights,
-            realtime=realtime,
-            cluster=cluster,
-        )
-    )
+    raise typer.Exit(run_watch(Terminal(json), request, camera, notify or None, model, weights, realtime, cluster))
 
 
 @app.command("demo")
@@ -83,12 +83,12 @@ def _demo(model: _Model = None, weights: _Weights = None, json: _Json = False) -
 
     terminal, request = Terminal(json), "Let me know each time somebody turns up, three times at most."
     terminal.say("Request", request, aside=True)
-    raise typer.Exit(run_watch(terminal, request, "demo", [], model=model, weights=weights, realtime=False))
+    raise typer.Exit(run_watch(terminal, request, "demo", [], model, weights))
 
 
 @app.command("resume")
 def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False) -> None:
-    "Go on with every watch that a crash or a reboot interrupted, and send what still waits."
+    "Go on with interrupted watches, and send what still waits."
     from llmcam.agents.watching.starting import resume
     from llmcam.app.following import follow
 
@@ -97,18 +97,12 @@ def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False)
     terminal.say("Resumed", "; ".join(each.request for each in watches) or "No watch was interrupted.", aside=True)
     raise typer.Exit(follow(terminal, watches))
 
-# %% ../../nbs/app/12_cli.ipynb #934f5d61
-_Cameras = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME=SOURCE", help="Repeatable; NAME= is optional. By default those configured, or 0."),
-]
-
-
+# %% ../../nbs/app/12_cli.ipynb #0076dac3
 @contextmanager
 def _assistant(
     cameras: list[str] | None, notify: list[str] | None, resumable: bool = False, **options: Any
 ) -> Iterator["Assistant"]:
-    from llmcam.agents.chat.assistant import Assistant
+    from llmcam.agents.chat.assistant import Assistant, office_of
     from llmcam.app.naming import named_cameras
 
     with redirect_stdout(sys.stderr):
@@ -119,29 +113,45 @@ def _assistant(
     except Terminated:
         pass
     finally:
-        assistant.desk.close(resumable=resumable)
+        office_of(assistant).desk.close(resumable=resumable)
 
 
-@app.command("chat")
-def _chat(
-    camera: _Cameras = None,
-    notify: _Notify = None,
-    model: _Model = None,
-    weights: _Weights = None,
-    cluster: _Cluster = None,
-) -> None:
-    "Talk with your cameras in the terminal."
+def _add_conversation(name: str, summary: str, converse: Callable[["Assistant"], int]) -> None:
+    @app.command(name, help=summary)
+    def command(
+        camera: _Cameras = None,
+        notify: _Notify = None,
+        model: _Model = None,
+        weights: _Weights = None,
+        cluster: _Cluster = None,
+    ) -> None:
+        with _assistant(camera, notify, model=model, weights=weights, cluster=cluster) as assistant:
+            raise typer.Exit(converse(assistant))
+
+
+def _chat(assistant: "Assistant") -> int:
     from llmcam.app.chat import chat
 
-    with _assistant(camera, notify, model=model, weights=weights, cluster=cluster) as assistant:
-        raise typer.Exit(chat(assistant))
+    return chat(assistant)
 
 
+def _mcp(assistant: "Assistant") -> int:
+    need("mcp", "mcp")
+    from llmcam.app.mcp import serve_stdio
+
+    serve_stdio(assistant)
+    return 0
+
+
+_add_conversation("chat", "Talk with your cameras in the terminal.", _chat)
+_add_conversation("mcp", "Offer the cameras to another agent, as an MCP server on stdio.", _mcp)
+
+# %% ../../nbs/app/12_cli.ipynb #e480b8be
 @app.command("serve")
 def _serve(
     camera: _Cameras = None,
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port to listen on.")] = 8765,
-    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     notify: _Notify = None,
     model: _Model = None,
     weights: _Weights = None,
@@ -153,29 +163,14 @@ def _serve(
     "Serve the web page and its API, and go on with stored watches."
     need("fastapi", "web")
     need("uvicorn", "web")
+    from llmcam.agents.chat.assistant import office_of
     from llmcam.app.server import serve
 
     with _assistant(camera, notify, resumable=True, model=model, weights=weights, cluster=cluster) as assistant:
-        assistant.desk.resume_stored()
+        office_of(assistant).desk.resume_stored()
         serve(assistant, host, port, lambda line: print(line, flush=True), work)
 
-
-@app.command("mcp")
-def _mcp(
-    camera: _Cameras = None,
-    notify: _Notify = None,
-    model: _Model = None,
-    weights: _Weights = None,
-    cluster: _Cluster = None,
-) -> None:
-    "Offer the cameras to another agent, as an MCP server on standard input and output."
-    need("mcp", "mcp")
-    from llmcam.app.mcp import serve_stdio
-
-    with _assistant(camera, notify, model=model, weights=weights, cluster=cluster) as assistant:
-        serve_stdio(assistant)
-
-# %% ../../nbs/app/12_cli.ipynb #253d833a
+# %% ../../nbs/app/12_cli.ipynb #b63a1bf5
 @app.command("events")
 def _events(
     camera: _Camera = "0",
@@ -186,17 +181,19 @@ def _events(
 ) -> None:
     "List the objects that come and go, with no language model."
     from llmcam.app.following import follow_camera
+    from llmcam.app.naming import split_name
     from llmcam.vision.sharing import borrow
 
-    terminal = Terminal(json)
-    with borrow(camera, weights, realtime, cluster=cluster) as opened:
+    terminal, (name, source) = Terminal(json), split_name(camera)
+    with borrow(source, weights, realtime, cluster=cluster) as opened:
+        opened.name = name or opened.name
         terminal.say("Detector", opened.detector_name, aside=True)
         raise typer.Exit(follow_camera(terminal, opened))
 
 
 @app.command("history")
 def _history(
-    limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many of the newest to list.")] = 1000,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="How many of the newest to list.")] = 1000,
     json: _Json = False,
 ) -> None:
     "List what was sent, and what still waits."
@@ -212,9 +209,12 @@ def _history(
 @app.command("forget")
 def _forget(
     older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Such as 12h, 30d or 2w. 0s is everything.")
+        str | None,
+        typer.Option(metavar="AGE", help="Only what is older than 12h, 30d, 2w or the like. 0s is everything."),
     ] = None,
-    camera: Annotated[str | None, typer.Option(metavar="NAME", help="As `history` shows it.")] = None,
+    camera: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this camera, by the name in its alerts.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
     "Delete memories, alerts and pictures by age, by camera, or both."
@@ -222,19 +222,24 @@ def _forget(
 
     raise typer.Exit(run_forget(Terminal(), older_than, camera, yes))
 
-
+# %% ../../nbs/app/12_cli.ipynb #9b4e0004
 @app.command("doctor")
 def _doctor(
-    camera: Annotated[
-        list[str] | None, typer.Option(metavar="SOURCE", help="A camera to check, besides those configured.")
-    ] = None,
+    camera: _Cameras = None,
+    notify: _Notify = None,
+    model: _Model = None,
+    weights: _Weights = None,
     send: Annotated[bool, typer.Option("--send", help="Send a test message to each channel.")] = False,
 ) -> None:
     "Check cameras, models and channels, and say how to mend each."
     from llmcam.agents.watching.doctor import checkup
+    from llmcam.app.naming import split_name
 
+    urls = " ".join(url.replace(" ", "%20") for url in notify or ())
+    flags = {"LLMCAM_NOTIFY": urls, "LLMCAM_MODEL": model, "LLMCAM_WEIGHTS": weights}
+    os.environ.update({variable: value for variable, value in flags.items() if value})
     terminal, healthy = Terminal(), True
-    for finding in checkup(camera or (), send):
+    for finding in checkup([split_name(each)[1] for each in camera or ()], send):
         healthy &= finding.ok
         terminal.say(
             "OK" if finding.ok else "Problem",

@@ -18,7 +18,7 @@ from ..base.store import Store
 from ..base.words import counted, listed
 from ..memory.journal import Journal
 
-# %% ../../nbs/app/09_erasing.ipynb #5d4f5132
+# %% ../../nbs/app/09_erasing.ipynb #8e7f5d78
 def run_forget(terminal: Terminal, older_than: str | None, camera: str | None, yes: bool) -> int:
     "Ask, unless `yes`, and delete. Gives the exit status."
     if older_than is None and camera is None:
@@ -30,7 +30,7 @@ def run_forget(terminal: Terminal, older_than: str | None, camera: str | None, y
     which = f" of {listed(names)}" if names else ""
     which += f" from before {moment(before, now)}" if before and before != EVER else ""
     if not yes:
-        also = "with the alerts, pictures, reflections and digests that belong to them"
+        also = "with their alerts, pictures, reflections and digests, and all lines typed into the chat"
         terminal.say("Forget", f"{counted(number, 'memory')}{which}, {also}.")
         if not _agreed():
             terminal.say("Kept", "Nothing was deleted. To delete without being asked, add --yes.")

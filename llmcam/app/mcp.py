@@ -5,12 +5,10 @@
 # %% auto #0
 __all__ = ['mcp_server', 'serve_stdio']
 
-# %% ../../nbs/app/08_mcp.ipynb #fdf359b4
+# %% ../../nbs/app/08_mcp.ipynb #55d23ebe
 import asyncio
 import base64
 import sys
-import threading
-from concurrent.futures import Future
 from contextlib import redirect_stdout, suppress
 from importlib.metadata import version
 from typing import Any
@@ -20,7 +18,9 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from ..agents.chat.assistant import Assistant
+from ..agents.chat.assistant import Assistant, office_of
+from ..agents.chat.office import Office
+from ..base.background import in_background
 from ..base.errors import LLMCamError, one_line, suggest
 from ..base.redaction import redact
 from ..base.words import clipped
@@ -60,13 +60,13 @@ async def _read_resource(context: Any, params: types.ReadResourceRequestParams) 
         raise MCPError(types.INVALID_PARAMS, "There is no such picture. List the resources for those that are kept.")
     return types.ReadResourceResult(contents=[types.BlobResourceContents(uri=params.uri, blob=blob, mime_type=_JPEG)])
 
-# %% ../../nbs/app/08_mcp.ipynb #7fc7eb07
-def _call(assistant: Assistant, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-    tools = {tool.name: tool for tool in assistant.own_tools}
+# %% ../../nbs/app/08_mcp.ipynb #db992570
+def _call(office: Office, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+    tools = {tool.name: tool for tool in office.own_tools}
     try:
         if name not in tools:
             raise LLMCamError(f"There is no tool {clipped(name, 64)!r}. {suggest(name[:64], tools)}")
-        current_turn.set(Turn([], assistant.model, tools[name]))  # So that `ask_image` asks the chosen model
+        current_turn.set(Turn([], office.model, tools[name]))  # So that `ask_image` asks the chosen model
         content: list[Any] = [types.TextContent(text=redact(run_tool(tools[name], arguments, 300)))]
         for alert in list(_pictured(10).values())[-1:] if name == "list_alerts" else ():
             if data := _encoded(alert):
@@ -79,20 +79,21 @@ def _call(assistant: Assistant, name: str, arguments: dict[str, Any]) -> types.C
 
 def mcp_server(assistant: Assistant) -> Server[Any]:
     "A server of `assistant`'s own tools."
+    office = office_of(assistant)
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        specs = [tool["function"] for tool in assistant.own_tools]
+        specs = [tool["function"] for tool in office.own_tools]
         tools = [types.Tool(name=s["name"], description=s["description"], input_schema=s["parameters"]) for s in specs]
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         arguments = params.arguments or {}
-        return await anyio.to_thread.run_sync(_call, assistant, params.name, arguments, abandon_on_cancel=True)
+        return await anyio.to_thread.run_sync(_call, office, params.name, arguments, abandon_on_cancel=True)
 
     return Server(
         "llmcam",
         version=version("llmcam"),
-        instructions=f"The user's cameras are: {', '.join(assistant.desk.cameras.names)}. "
+        instructions=f"The user's cameras are: {', '.join(office.desk.cameras.names)}. "
         "A watch goes on in the background, and list_alerts tells what it has found.",
         on_list_tools=list_tools,
         on_call_tool=call_tool,
@@ -100,22 +101,16 @@ def mcp_server(assistant: Assistant) -> Server[Any]:
         on_read_resource=_read_resource,
     )
 
-# %% ../../nbs/app/08_mcp.ipynb #e8aced67
+# %% ../../nbs/app/08_mcp.ipynb #c60fdf78
 def serve_stdio(assistant: Assistant) -> None:
     "Serve one client on standard input and output, until it leaves."
-    server, ended = mcp_server(assistant), Future[None]()
+    server = mcp_server(assistant)
 
     async def serve() -> None:
         async with stdio_server() as (read, write):
             with redirect_stdout(sys.stderr):
                 await server.run(read, write, server.create_initialization_options())
 
-    def run() -> None:
-        try:
-            ended.set_result(asyncio.run(serve()))
-        except Exception as error:
-            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-            ended.set_exception(LLMCamError(f"The connection to the client broke ({one_line(cause)}). Restart it."))
-
-    threading.Thread(target=run, name="llmcam mcp", daemon=True).start()
-    ended.result()
+    if error := in_background("llmcam mcp", lambda: asyncio.run(serve())).exception():
+        cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+        raise LLMCamError(f"The connection to the client broke ({one_line(cause)}). Restart it.")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_watch', 'rehearse_watch']
 
-# %% ../../nbs/app/11_watching.ipynb #5cfa9c39
+# %% ../../nbs/app/11_watching.ipynb #cb5ff539
 import os
 from typing import Any
 
@@ -13,18 +13,30 @@ from ..agents.watching.grounding import Grounding
 from ..agents.watching.rehearsal import checked, rehearse
 from ..agents.watching.starting import channels, resume, watch
 from .following import follow
+from .naming import split_name
 from .terminal import Terminal
 from ..base.config import config
 from ..core.reports import Declined
 from ..llm.choose import choose_model
+from ..llm.model import Model
 from ..vision.sharing import borrow
 from ..vision.weights import load_detector
 from ..vision.zones import Zone
 
-# %% ../../nbs/app/11_watching.ipynb #4756ee5c
-def run_watch(terminal: Terminal, request: str, source: str, notify: list[str] | None, **options: Any) -> int:
-    "Watch `source` until the end. Gives the exit status."
-    request, (urls, _), model = checked(request), channels(notify), choose_model(options["model"])
+# %% ../../nbs/app/11_watching.ipynb #839cf034
+def run_watch(
+    terminal: Terminal,
+    request: str,
+    camera: str,  # SOURCE or NAME=SOURCE
+    notify: list[str] | None,
+    model: str | Model | None,
+    weights: str | None = None,
+    realtime: bool = False,
+    cluster: str | None = None,
+) -> int:
+    "Watch `camera` until the end. Gives the exit status."
+    request, (name, source), (urls, _) = checked(request), split_name(camera), channels(notify)
+    chosen = choose_model(model)
     found: list[object] = []
 
     def same(spec: Any) -> bool:
@@ -36,17 +48,17 @@ def run_watch(terminal: Terminal, request: str, source: str, notify: list[str] |
         terminal.say("Resuming", "This watch was interrupted, and goes on with its count.", aside=True)
         return True
 
-    cluster = options.get("cluster")
-    if resumed := resume(model=options["model"], cluster=cluster, on_report=terminal.show, only=same):
+    if resumed := resume(model=model, cluster=cluster, on_report=terminal.show, only=same):
         return follow(terminal, resumed)
-    with borrow(source, options["weights"], options["realtime"], cluster=cluster) as camera:
-        terminal.say("Models", f"{model.name}, with the detector {camera.detector_name}", aside=True)
-        return follow(terminal, [watch(request, camera, notify=urls, model=options["model"], on_report=terminal.show)])
+    with borrow(source, weights, realtime, cluster=cluster) as opened:
+        opened.name = name or opened.name
+        terminal.say("Models", f"{chosen.name}, with the detector {opened.detector_name}", aside=True)
+        return follow(terminal, [watch(request, opened, notify=urls, model=model, on_report=terminal.show)])
 
-# %% ../../nbs/app/11_watching.ipynb #a39680a2
-def rehearse_watch(terminal: Terminal, request: str, source: str, model: str | None, weights: str | None) -> int:
+# %% ../../nbs/app/11_watching.ipynb #840d786d
+def rehearse_watch(terminal: Terminal, request: str, camera: str, model: str | None, weights: str | None) -> int:
     "Show how `request` is read. Gives the exit status."
-    request, configured = checked(request), config().cameras.get(source)
+    request, configured = checked(request), config().cameras.get(split_name(camera)[1])
     zones = {name: Zone(name, tuple(points)) for name, points in configured.zones.items()} if configured else {}
     report = rehearse(request, Grounding(load_detector(weights).labels, zones), model)
     terminal.show(report)

@@ -53,14 +53,15 @@ def _remember_secrets(url: str) -> None:
         if len(part) >= 16 or (len(part) >= 8 and not (part.isalpha() and part.islower())):
             remember_secret(part)
 
-# %% ../../nbs/delivery/00_channels.ipynb #00424628
+# %% ../../nbs/delivery/00_channels.ipynb #f9a3968e
 def _service(url: str) -> Any:
     import apprise
 
     logging.getLogger("apprise").propagate = False
     _remember_secrets(url := url.strip())
     try:
-        service = apprise.Apprise.instantiate(url, asset=apprise.AppriseAsset(app_id="llmcam"))
+        asset = apprise.AppriseAsset(app_id="llmcam", image_url_mask="", image_url_logo="")  # No icon from the web
+        service = apprise.Apprise.instantiate(url, asset=asset)
     except Exception:  # Some plugins' parsers raise, quoting the URL
         service = None
     if service is None or not service.enabled:

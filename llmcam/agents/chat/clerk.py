@@ -66,7 +66,7 @@ def _setting(sentence: str, desk: Desk, knowledge: KnowledgeBase, goals: Goals, 
     states = [watch.state for watch in desk.watches.values() if not watch.stopped]
     return Setting(words, states, [tool.name for tool in desk.user_tools], noted, planned, previous)
 
-# %% ../../../nbs/agents/chat/09_clerk.ipynb #61a2aff6
+# %% ../../../nbs/agents/chat/09_clerk.ipynb #a60fc1eb
 _HELP = "At your service. Ask what a camera sees or saw, say what to watch for or to remember, "
 _HELP += "or list, change, pause or stop a watch."
 
@@ -82,8 +82,8 @@ class Clerk(Model):
     def reply(self, messages: Sequence[Message], tools: Sequence[Schema] = ()) -> Reply:
         if messages[-1]["role"] == "tool":
             last = max(i for i, message in enumerate(messages) if message["role"] == "assistant")
-            results = [text_of(message).removeprefix("Error: ") or "Done." for message in messages[last + 1 :]]
-            return Reply("\n".join(results), requests=0)
+            results = [text_of(message).removeprefix("Error: ") for message in messages[last + 1 :]]
+            return Reply("\n".join("Done." if each in ("", "null") else each for each in results), requests=0)
         replies: list[Reply] = []
         try:
             calls, words = self._answer(text_of(messages[-1]), replies), _HELP

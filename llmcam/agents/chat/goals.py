@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Goals']
 
-# %% ../../../nbs/agents/chat/08_goals.ipynb #fc3b1b7e
+# %% ../../../nbs/agents/chat/08_goals.ipynb #db4f8694
 import math
 import threading
 from collections.abc import Callable, Collection
@@ -21,13 +21,13 @@ from ..watching.records import interrupted
 from ..watching.rehearsal import checked
 from ..watching.vocabulary import Vocabulary
 from ...base.errors import LLMCamError
+from ...base.files import write_whole
 from ...base.store import claim
 from ...base.words import counted
 from ...core.fn_to_schema import Tool, function_schema
 from ...llm.model import Model
 from ...memory.due import due
 from ...memory.journal import Journal
-from ...memory.todos import write_whole
 from ...memory.workspace import Workspace
 
 # %% ../../../nbs/agents/chat/08_goals.ipynb #ba482560

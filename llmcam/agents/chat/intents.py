@@ -152,16 +152,24 @@ def _everyday(said: str, setting: Setting) -> set[str]:
 
 _MANAGING = {"change_watch", "pause_watch", "resume_watch", "stop_watch"}
 
-# %% ../../../nbs/agents/chat/03_intents.ipynb #bed51659
+# %% ../../../nbs/agents/chat/03_intents.ipynb #885607d9
 _QUESTION = (
     r"((and|so|ok),? )?(what|whats|which|who|how|where|when (is|are|do|does|did|was|were|will)|do|does|did|is|are"
 )
 _QUESTION += r"|was|were|has|have (you|there|any|the|i|we))\b(?! not)"
 _ALERTING = r"\b(tell|alert|notify|ping|warn|text|message|let|send) (me|us)\b|\b(notified|alerted|lmk|shout)\b"
 _HABIT = r"\b(when|what time|which days?|what days?|how often) (do|does|is|are|will)\b|\b(usually|normally|notes?)\b"
-_HABIT += r"|\b(know|remember|tell you|told you|say) about\b|\b(my|our) .*(name|called|number|code|password)\b"
-_MINDING = r"\b(keep (an eye(?! out)|watch)|look after|mind the|guard|watch over|take care of|protect|secure)\b"
-_TO_DO = r"\b(remind (me|us)|to-?dos?|remember to|let me forget|(add|put) .* list)\b"
+_HABIT += r"|\b((?<!let me )(?<!let us )know|remember|tell you|told you|say) about\b"
+_HABIT += r"|\b(my|our) .*(name|called|number|code|password)\b"
+_MINDING = (
+    r"\b(keep (an eye(?! out)|watch)|look after|(?<!never )mind the|guard|watch over|take care of|protect|secure)\b"
+)
+_TO_DO = r"\b(remind (me|us)(?!,? (again )?(what|which|who|how)\b)|to-?dos?|remember to|let me forget"
+_TO_DO += r"|(add|put) .*(?<!watch) list)\b"
+_CALLING_OFF = r"\b(no need to|(don'?t|no longer) (need|have) to|stop|quit) (keep|look|mind|guard|watch|tak|protect)"
+_HANDLING = r"\b(stop|cancel|drop|kill|end|delete|remove|pause|unpause|mute|unmute|silence|resume|restart|change)"
+_HANDLING += rf" (it|that|this|them|those|all|watching|looking|(the|my) (\w+ ){{0,2}}(one|watch|alert)\w*)\b|{NUMBERED}"
+_HANDLING += r"|\bkeep (the|that|my) (\w+ ){0,2}(watch|alert|notif)"
 
 
 def _rare(said: str, setting: Setting) -> set[str]:
@@ -171,18 +179,20 @@ def _rare(said: str, setting: Setting) -> set[str]:
     hushing = re.match(r"(never|don'?t|do not|no need to) (tell|alert|notify|report).* about", said) and setting.noted
     minding = re.search(_MINDING, said) and not things
     correcting = setting.previous in ("plan_goal", "revise_plan") and not re.search(NUMBERED, said)
+    handling = setting.states and re.search(f"{_HANDLING}|{_CALLING_OFF}", said)  # It is about a running watch
+    telling = fact and "?" not in said and not (handling or re.search(_ALERTING, said))
     possible = {
-        "remember": re.match(NOTE, said) or hushing or (fact and "?" not in said and not re.search(_ALERTING, said)),
+        "remember": re.match(NOTE, said) or hushing or telling,
         "search_knowledge": re.search(_HABIT, said) and (question or "?" in said) or (question and setting.noted),
         "plan_goal": (minding or re.search(r"\bkeep [\w ]+ (off|away|out of)\b", said))
-        and not re.search(r"\b(if|when\w*)\b", said),
+        and not (question or handling or re.search(r"\b(if|when\w*)\b", said)),
         "revise_plan": setting.planned and not question and (correcting or re.search(r"\bplan\b", said)),
         "add_todo": re.search(_TO_DO, said) and not question,
     }
     return {action for action, allowed in possible.items() if allowed}
 
-# %% ../../../nbs/agents/chat/03_intents.ipynb #ccaad311
-_PAST = r"\b(did|was|were|came|went|happened|arrived|visited|been|seen|saw|missed|(showed|turned) up|come by)\b"
+# %% ../../../nbs/agents/chat/03_intents.ipynb #217371b7
+_PAST = r"\b(did|was|were|came|went|happened|arrived|visited|been|(?<!be )seen|saw|missed|(showed|turned) up|come by)\b"
 _PAST += r"|^(who|how many)(?!.*\b(is|are)\b).*\bleft\b|^(has|have) .*\b(come|left|gone)\b"
 _AWAITING = r"\b(if|when|for (?!\d|(the|an?) (next|rest|day|night|week|hour|while)|me\b|us\b|today|tonight|now))"
 _POLITE = r"^((please|can you|could you|do you know|tell me|show me),? )+(?=how|what|who|when .*\b(was|last|first)\b)"

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['Recall']
 
-# %% ../../../nbs/agents/chat/10_recall.ipynb #e661d544
+# %% ../../../nbs/agents/chat/10_recall.ipynb #ca50903d
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
 from .scope import Archive, Scope
 from ..watching.periods import Period, moment
 from ...base.words import clipped, counted, listed, one
-from ...core.fn_to_schema import Tool, function_schema
 from ...memory.journal import Journal, Memory
 from ...vision.tracks import MOVERS
 
@@ -42,7 +42,7 @@ def _overview(scope: Scope) -> list[str]:
     lines = [_line(memory, scope.now) for memory in sorted(latest, key=lambda memory: memory.time)]
     return [opening, "The latest:", *lines] if lines else [opening]
 
-# %% ../../../nbs/agents/chat/10_recall.ipynb #38333418
+# %% ../../../nbs/agents/chat/10_recall.ipynb #83ceee99
 _KINDS = {"came": ["arrival"], "left": ["departure"], "seen": ["arrival", "departure", "status"]}
 
 
@@ -57,14 +57,41 @@ def _sighting(scope: Scope, labels: Sequence[str], event: str, first: bool) -> s
     if not found:
         return None
     memory, which = found[0], "first" if first else "last"
-    where = f"on {memory.camera} at {moment(memory.time, scope.now)}"
+    where = f"{memory.camera} at {moment(memory.time, scope.now)}"
     if event == "seen":
-        return f"{one(memory.label or 'thing').capitalize()} was {which} seen {where}."
+        return f"{one(memory.label or 'thing').capitalize()} was {which} seen on {where}."
     number = scope.tally(memory.kind, labels).total() if scope.period.since else 1
     among = f" {scope.words}, {number} {event} in all." if number > 1 else ""
-    return f"The {which} {memory.label} {event} {where}.{among}"
+    verb = "came into view of" if event == "came" else "left the view of"
+    return f"The {which} {memory.label} {verb} {where}.{among}"
 
-# %% ../../../nbs/agents/chat/10_recall.ipynb #97034ac0
+
+def _when(scope: Scope, labels: Sequence[str], named: bool, event: str, first: bool) -> list[str]:
+    for group in [label for label in labels if named or label in MOVERS], labels:  # Furniture comes second
+        if group and (found := _sighting(scope, group, event, first)):
+            return [found]
+    verb = {"seen": "", "came": " to come", "left": " to leave"}[event]
+    return [f"{scope.words}: no {listed(labels, 'or') if named else 'thing'} was seen{verb}."]
+
+# %% ../../../nbs/agents/chat/10_recall.ipynb #104450d8
+def _count(scope: Scope, labels: Sequence[str], named: bool, event: str) -> list[str]:
+    counts = scope.tally(_KINDS[event][0], labels)
+    lines = [f"{scope.words}: {_tally(counts) or (counted(0, labels[0]) if named else 'nothing')} {event}."]
+    if counts and len(by_camera := scope.tally(_KINDS[event][0], labels, "camera")) > 1:
+        lines.append(f"That is {listed([f'{n} on {name}' for name, n in by_camera.most_common(8)])}.")
+    if named and event == "came" and scope.tally("status", labels):
+        lines.append("That leaves out any that were already in view when watching began.")
+    return lines
+
+# %% ../../../nbs/agents/chat/10_recall.ipynb #44c30e82
+def _about(thing: str | None, scope: Scope, tell: Callable[[Scope, list[str], bool], list[str]]) -> str:
+    if (labels := scope.labels(thing)) or not thing:
+        return scope.answer(tell(scope, labels, bool(thing)))
+    lines = [_line(memory, scope.now) for memory in scope.search(thing, 3, quick=True)]
+    opening = f"Nothing is on record as {clipped(thing, 60)!r}: the detector may have no such label."
+    return scope.answer([opening, "These memories speak of it:", *lines] if lines else [opening])
+
+# %% ../../../nbs/agents/chat/10_recall.ipynb #3922674c
 class Recall:
     "What can be asked of a journal."
 
@@ -75,11 +102,6 @@ class Recall:
         labels: Sequence[str] = (),  # What the detector knows, besides what it has seen
     ):
         self._archive = Archive(journal, cameras, labels)
-        self.journal = journal
-
-    def tools(self) -> list[Tool]:
-        "The four questions below, as tools."
-        return [function_schema(m) for m in (self.what_happened, self.when_seen, self.how_many, self.search_memory)]
 
     def summary(self, since: datetime | None, until: datetime | None, camera: str | None = None) -> str:
         "What happened from `since` to `until`, and what the cameras missed of that time."
@@ -104,14 +126,7 @@ class Recall:
         camera: str | None = None,
     ) -> str:
         "When a kind of thing was last or first seen, came or left."
-        scope = self._archive.scope(period, camera)
-        if not (labels := scope.labels(thing)) and thing:
-            return self._unknown(thing, scope)
-        for group in [label for label in labels if thing or label in MOVERS], labels:  # Furniture comes second
-            if group and (found := _sighting(scope, group, event, which == "first")):
-                return scope.answer([found])
-        verb = {"seen": "", "came": " to come", "left": " to leave"}[event]
-        return scope.answer([f"{scope.words}: no {listed(labels, 'or') if thing else 'thing'} was seen{verb}."])
+        return _about(thing, self._archive.scope(period, camera), partial(_when, event=event, first=which == "first"))
 
     def how_many(
         self,
@@ -121,24 +136,10 @@ class Recall:
         camera: str | None = None,
     ) -> str:
         "Count how many of a kind of thing came or left in a period."
-        scope = self._archive.scope(period, camera)
-        if not (labels := scope.labels(thing)) and thing:
-            return self._unknown(thing, scope)
-        counts = scope.tally(_KINDS[event][0], labels)
-        lines = [f"{scope.words}: {_tally(counts) or (counted(0, labels[0]) if thing else 'nothing')} {event}."]
-        if counts and len(by_camera := scope.tally(_KINDS[event][0], labels, "camera")) > 1:
-            lines.append(f"That is {listed([f'{n} on {name}' for name, n in by_camera.most_common(8)])}.")
-        if thing and event == "came" and scope.tally("status", labels):
-            lines.append("That leaves out any that were already in view when watching began.")
-        return scope.answer(lines)
+        return _about(thing, self._archive.scope(period, camera), partial(_count, event=event))
 
     def search_memory(self, query: str, period: str | None = None, camera: str | None = None) -> str:
         "Search the journal of events, alerts, conversations and reflections by meaning."
         scope = self._archive.scope(period, camera)
         lines = [_line(memory, scope.now) for memory in scope.search(query, _SHOWN)]
         return scope.answer(["The closest memories:", *lines] if lines else [f"{scope.words}: no memory fits."])
-
-    def _unknown(self, thing: str, scope: Scope) -> str:
-        lines = [_line(memory, scope.now) for memory in scope.search(thing, 3, quick=True)]
-        opening = f"Nothing is on record as {clipped(thing, 60)!r}: the detector may have no such label."
-        return scope.answer([opening, "These memories speak of it:", *lines] if lines else [opening])

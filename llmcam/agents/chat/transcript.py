@@ -5,18 +5,17 @@
 # %% auto #0
 __all__ = ['conversation_card']
 
-# %% ../../../nbs/agents/chat/19_transcript.ipynb #3e358466
-from typing import TYPE_CHECKING
+# %% ../../../nbs/agents/chat/19_transcript.ipynb #823ade15
+from collections.abc import Sequence
 
+from .desk import Desk
 from ..watching.display import cost_line
 from ...base.cards import aside, card, stack, text
 from ...base.words import clipped
+from ...core.meter import Meter
 from ...llm.model import Message, text_of
 
-if TYPE_CHECKING:
-    from llmcam.agents.chat.assistant import Assistant
-
-# %% ../../../nbs/agents/chat/19_transcript.ipynb #dbdf622f
+# %% ../../../nbs/agents/chat/19_transcript.ipynb #f90b2206
 _MESSAGES = 40
 _BUBBLE = "width:fit-content;max-width:85%;padding:5px 12px;border-radius:12px;"
 
@@ -31,12 +30,11 @@ def _message(message: Message) -> str:
     return text(text_of(message), _BUBBLE + "background:#8882") + made
 
 
-def conversation_card(assistant: "Assistant") -> str:
-    "The end of `assistant`'s conversation, and its running watches, in HTML."
-    meter = assistant.meter
+def conversation_card(desk: Desk, messages: Sequence[Message], meter: Meter) -> str:
+    "The end of a conversation, the running watches and the cost, in HTML."
     return card(
-        f"Assistant for {', '.join(assistant.desk.cameras.names)}",
-        stack(map(_message, assistant.messages[-_MESSAGES:])),
-        aside(assistant.desk.list_watches()),
+        f"Assistant for {', '.join(desk.cameras.names)}",
+        stack(map(_message, messages[-_MESSAGES:])),
+        aside(desk.list_watches()),
         aside(cost_line(meter.name, meter.calls, meter.prompt_tokens)),
     )

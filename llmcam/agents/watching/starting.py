@@ -90,7 +90,7 @@ def watch(
         record.own()
         return Watch(record, opened, chosen, given, callback, on_report)._start(cleanup)
 
-# %% ../../../nbs/agents/watching/20_starting.ipynb #b38467b7
+# %% ../../../nbs/agents/watching/20_starting.ipynb #5593dfec
 _log = logging.getLogger("llmcam")
 
 
@@ -119,6 +119,7 @@ def resume(
                 camera = cleanup.enter_context(
                     borrow(named.get(spec.camera, spec.source), spec.weights, spec.realtime, True, cluster)
                 )
+                camera.name = spec.camera
                 for name, points in spec.zones.items():
                     camera.zones.setdefault(name, Zone(name, tuple(points)))
                 own = [given[name] for name in spec.needs if name in given]

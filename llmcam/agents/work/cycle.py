@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WorkCycle']
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #eed40bdb
+# %% ../../../nbs/agents/work/06_cycle.ipynb #cd45796e
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,18 +17,18 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from ..chat.assistant import Assistant
+from ..chat.assistant import Assistant, office_of
 from .chores import Chores
 from .listening import mind_cameras
 from .logbook import Bookmark, Logbook, energy_left, write_pages
 from .phases import digest_due, listen, make_attempt, mind_sleep, sum_up, think
 from ...base.config import Work, config
 from ...base.errors import LLMCamError, one_line
+from ...base.files import write_whole
 from ...base.redaction import redact
 from ...base.store import Claim, claim
 from ...core.meter import Budget, Meter
 from ...memory.journal import Journal, Memory
-from ...memory.todos import write_whole
 from ...memory.workspace import Workspace
 
 # %% ../../../nbs/agents/work/06_cycle.ipynb #d24c90fb
@@ -47,7 +47,7 @@ def _joined(own: Workspace, shared: Sequence[str]) -> list[Workspace]:
     folders = dict.fromkeys(Path(folder).expanduser().resolve() for folder in shared)
     return [own, *(Workspace(folder, guest=own) for folder in folders if folder != own.folder)]
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #db21203f
+# %% ../../../nbs/agents/work/06_cycle.ipynb #3570730a
 _REST, _BATCH, _log = timedelta(minutes=5), 10, logging.getLogger("llmcam")
 
 
@@ -56,9 +56,11 @@ class _Rounds:
 
     def __init__(self, assistant: Assistant, clock: Callable[[], datetime], settings: Work):
         self._assistant, self._clock, self._hour = assistant, clock, settings.digest
-        self.book = Logbook(Journal(assistant.journal.folder, clock=clock), assistant.desk)
+        self.book = Logbook(Journal(assistant.journal.folder, clock=clock), office_of(assistant).desk)
         self.workspaces = _joined(assistant.workspace, settings.shared)
-        self.meter = Meter(assistant.model, budget=Budget(settings.energy), clock=lambda: clock().timestamp())
+        self.meter = Meter(
+            office_of(assistant).model, budget=Budget(settings.energy), clock=lambda: clock().timestamp()
+        )
         self._chores = [Chores(workspace, self.book) for workspace in self.workspaces]
         self._path, self._troubles = assistant.workspace.folder / "cycle.json", dict[str, tuple[str, datetime]]()
         self.stopping, self.settling = threading.Event(), 0.0

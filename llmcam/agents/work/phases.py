@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['make_attempt', 'listen', 'digest_due', 'think', 'sum_up', 'mind_sleep']
 
-# %% ../../../nbs/agents/work/05_phases.ipynb #40f87529
+# %% ../../../nbs/agents/work/05_phases.ipynb #5d8f595b
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 from ..chat.agenda import next_at
-from ..chat.assistant import Assistant
-from ..chat.clerk import Clerk
+from ..chat.assistant import Assistant, office_of
 from .attempts import Attempt, Concluding, triage
 from .digest import digest
 from .listening import CHORE, FACT, left_over, sort_message
@@ -29,20 +28,20 @@ from ...memory.reflection import OBSERVED, reflect
 from ...memory.relevance import embed_missing
 from ...memory.workspace import Workspace
 
-# %% ../../../nbs/agents/work/05_phases.ipynb #5456b3e0
+# %% ../../../nbs/agents/work/05_phases.ipynb #eea240da
 def make_attempt(attempt: Attempt, assistant: Assistant, meter: Meter, workspace: Workspace, now: datetime) -> None:
     "Let the assistant try, on the account of `meter`."
-    desk = assistant.desk
-    tools = {tool.name: tool for tool in (*assistant.own_tools, *desk.user_tools) if tool.name != "add_todo"}
+    office = office_of(assistant)
+    desk = office.desk
+    tools = {tool.name: tool for tool in (*office.own_tools, *desk.user_tools) if tool.name != "add_todo"}
     try:
-        if not isinstance(assistant.model, EmbeddedModel):
+        if not isinstance(office.model, EmbeddedModel):
             notes = KnowledgeBase(workspace.kb, model=meter).bearing_on(attempt.job, now)
             facts = [f"It is {now.astimezone():%A %d %B %Y, %H:%M}.", f"Cameras: {', '.join(desk.cameras.names)}."]
             facts += [clipped(desk.list_watches(), 1000), *(f"Note: {clipped(note.body, 400)}" for note in notes)]
             attempt.run(meter, list(tools.values()), "\n".join(facts))
         elif suitable := triage(attempt, meter, desk.user_tools):
-            clerk = Clerk(assistant.model, desk, assistant.knowledge, assistant.goals)
-            attempt.run(Concluding(clerk, meter, suitable), list(tools.values()))
+            attempt.run(Concluding(office.speaker(), meter, suitable), list(tools.values()))
     except ModelError:
         if energy_left(meter, now):
             raise
