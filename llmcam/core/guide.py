@@ -17,7 +17,7 @@ from .waiting import Event
 from ..llm.embedded import EmbeddedModel
 from ..llm.model import Message, Model, Reply, Schema, call, text_of
 
-# %% ../../nbs/core/13_guide.ipynb #9014575b
+# %% ../../nbs/core/13_guide.ipynb #62f30494
 _EXAMPLES = """Does the event deserve the alert that was requested?
 
 Request: tell me when an email about the invoice comes
@@ -76,6 +76,9 @@ Action: pass
 """
 
 
+_STOP_RULE = r"[,;.]? *\b(and |then )*(stop|quit) after \w+( \w+)?\W*$"  # Its number is no tool's argument
+
+
 def spoken_of(tool: str, request: str) -> bool:
     "Whether `request` holds most of the words in the name `tool`."
     parts = re.findall(r"[a-z]{3,}", tool.lower())
@@ -86,7 +89,7 @@ def _menu(actions: Sequence[str], open_ended: bool, excused: bool = False) -> st
     notify = f"({any_of(actions)}, ){{0,{len(actions)}}}notify"
     return f" ({notify}(, stop)?|pass|stop)\n" if open_ended else f" ({notify}{'|pass' * excused})\n"
 
-# %% ../../nbs/core/13_guide.ipynb #25393fed
+# %% ../../nbs/core/13_guide.ipynb #b3915e5e
 @dataclass(frozen=True)
 class Situation:
     "What a sub-agent's turn is about."
@@ -149,7 +152,8 @@ class Guide(Model):
             elif choice == "stop":
                 calls += [call(tool.name) for tool in _role(tools, "stop")]
             else:
-                filled = self._model.fill([{"role": "user", "content": f"{request}\n{event.text}"}], actions[choice])
+                wish = re.sub(_STOP_RULE, "", request, flags=re.I)
+                filled = self._model.fill([{"role": "user", "content": f"{wish}\n{event.text}"}], actions[choice])
                 calls += filled.calls
                 reply = replace(reply, requests=reply.requests + filled.requests)
         return replace(reply, content="", calls=tuple(calls))
