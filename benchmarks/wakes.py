@@ -1,13 +1,13 @@
 """Scores a model's decision at a wake: let the event pass, notify, or stop. The outcomes are model-labelled.
 
-Each wake runs through a real `StreamThread` that already has its plan, so only the decision is measured.
+Each wake runs through a real `Stream` that already has its plan, so only the decision is measured.
 """
 
 from datetime import UTC, datetime
 
 from llmcam.core.fc import form_msgs
-from llmcam.core.notification import StreamThread
 from llmcam.core.plan import Plan, Trigger
+from llmcam.core.stream import Stream
 from llmcam.core.waiting import Event, Waiter
 
 # The request, the event, whether part of the request is left to judge, and the right outcome.
@@ -57,7 +57,7 @@ def send_notification(msg: str):
 
 def outcome(request, text, doubtful):
     messages, waiter = form_msgs([("user", request)]), OneEvent(text, doubtful)
-    stream = StreamThread(1, [send_notification], messages, waiter=waiter)
+    stream = Stream([send_notification], messages, waiter=waiter)
     stream.start()
     stream.join(600)
     return "stop" if "decided" in stream.stopped.reason else "notify" if stream.stopped.notifications else "pass"

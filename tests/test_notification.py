@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from llmcam import LLMCamError
 from llmcam.core import notification
 from llmcam.core.fc import complete, form_msgs
 from llmcam.core.fn_to_schema import function_schema
@@ -203,7 +204,7 @@ def test_stop_interrupts_any_wait(waiting_for):
 
 def test_a_failure_is_reported(caplog):
     stream = StreamThread(1, [], ASKED, model=ScriptedModel(ModelError("The key was refused.")))
-    assert finished(stream).failed and isinstance(stream.error, ModelError)
+    assert finished(stream).failed and stream.stopped.reason == "The key was refused."
     assert "The key was refused" in caplog.text
 
 
@@ -237,3 +238,19 @@ def test_an_async_sender_with_its_own_schema():
     notification_stream_core([], ASKED, start, push, send_notification_schema=schema)
     finished(streams[0])
     assert len(inbox) == 2 and inbox[0].startswith("Tick.")
+
+
+@pytest.mark.parametrize(
+    ("tools", "messages", "remedy"),
+    [
+        ([], [], "no request"),
+        ([], "Tell me.", "no request"),
+        ([], [{}], "no request"),
+        (print, ASKED, "must be a list"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(tools, messages, remedy):
+    with pytest.raises(LLMCamError, match=remedy):
+        StreamThread(1, tools, messages, model=ScriptedModel())
+    with pytest.raises(LLMCamError, match=remedy):
+        notification_stream_core(tools, messages)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['current_turn', 'form_msg', 'form_msgs', 'print_msgs', 'run_tool', 'Turn', 'complete']
 
-# %% ../../nbs/core/03_fc.ipynb #7a594bb5
+# %% ../../nbs/core/03_fc.ipynb #18460a6d
 import dataclasses
 import json
 import math
@@ -19,9 +19,10 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from ..base.background import in_background
 from ..base.errors import LLMCamError, one_line, suggest
 from ..base.redaction import redact
-from .fn_to_schema import ArgumentError, Tool, as_tool
+from .fn_to_schema import ArgumentError, Tool, as_tools
 from ..llm.choose import choose_model
 from ..llm.model import Call, Message, Model, text_of
 
@@ -46,7 +47,7 @@ def print_msgs(messages: Iterable[Message]) -> None:
             print(f">> {message['role'].capitalize()}:")
             print("\n".join(textwrap.fill(line, 100) for line in text.splitlines()))
 
-# %% ../../nbs/core/03_fc.ipynb #6764cc3e
+# %% ../../nbs/core/03_fc.ipynb #3b610682
 class _Overdue(TimeoutError):
     "A tool is still running, and will finish `outcome` if it ever ends."
 
@@ -59,21 +60,13 @@ def run_tool(
     timeout: float,  # Seconds to wait
 ) -> Any:
     "The tool's result. Raises what the tool raises, or `TimeoutError`."
-    outcome: Future[Any] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(tool.invoke(arguments))
-        except (Exception, KeyboardInterrupt) as error:
-            outcome.set_exception(error)
-        except BaseException as error:  # A tool's `sys.exit()` ends the tool, and not its caller
-            outcome.set_exception(RuntimeError(f"{tool.name} ended with {error!r}"))
-
-    threading.Thread(target=copy_context().run, args=(work,), name=f"tool {tool.name}", daemon=True).start()
+    outcome = in_background(f"tool {tool.name}", lambda: tool.invoke(arguments))
     if not wait([outcome], min(timeout, threading.TIMEOUT_MAX)).done:
         overdue = _Overdue(f"{tool.name} gave no result in {timeout:g} s. It may still take effect: do not repeat it.")
         overdue.outcome = outcome
         raise overdue
+    if not isinstance(error := outcome.exception(), Exception | KeyboardInterrupt | None):
+        raise RuntimeError(f"{tool.name} ended with {error!r}")  # Its `sys.exit()` ends the tool, and not its caller
     return outcome.result()
 
 # %% ../../nbs/core/03_fc.ipynb #df613a2f
@@ -110,7 +103,7 @@ class Turn:
 
 current_turn: ContextVar[Turn | None] = ContextVar("current_turn", default=None)
 
-# %% ../../nbs/core/03_fc.ipynb #a23e9001
+# %% ../../nbs/core/03_fc.ipynb #11bdde53
 def _parse(arguments: str) -> dict[str, Any]:
     try:
         parsed = json.loads(arguments.strip() or "{}", strict=False)
@@ -124,13 +117,11 @@ def _parse(arguments: str) -> dict[str, Any]:
 class _Toolbox:
     "The tools of one `complete`, and its limits on them."
 
-    def __init__(self, tools: Iterable[Any], timeout: float, max_result: int):
-        if callable(tools) or isinstance(tools, Mapping | str):
-            raise LLMCamError("`tools` must be a list. Write tools=[my_tool].")
+    def __init__(self, tools: Iterable[Any] | None, timeout: float, max_result: int):
         self.tools: dict[str, Tool] = {}
         self._timeout, self._max_result = timeout, max_result
         self._overdue: dict[str, Future[Any]] = {}
-        for tool in map(as_tool, tools):
+        for tool in as_tools(tools):
             if tool.name in self.tools:
                 raise LLMCamError(f"Two tools are named {tool.name!r}. Rename one: function_schema(fn, name=...).")
             self.tools[tool.name] = tool
@@ -152,7 +143,7 @@ class _Toolbox:
                 self._overdue[call.name] = error.outcome
             return _as_text(f"Error: {one_line(error, sys.maxsize)}", min(self._max_result, 600))
 
-# %% ../../nbs/core/03_fc.ipynb #2786d48d
+# %% ../../nbs/core/03_fc.ipynb #eaaedf6f
 def complete(
     messages: list[Message],  # The conversation, to which replies and results are appended
     tools: Iterable[Mapping[str, Any] | Callable[..., Any]] | None = (),  # Results of `function_schema`, or functions
@@ -166,7 +157,7 @@ def complete(
     "Let the model answer, running the tools that it calls. Returns the role and content of the last message."
     if not (isinstance(messages, list) and messages and all(isinstance(m, Mapping) and "role" in m for m in messages)):
         raise LLMCamError("`messages` must be a list of at least one message. Use form_msgs([('user', 'Hello')]).")
-    box, chosen = _Toolbox(tools or (), tool_timeout, max_result), choose_model(model)
+    box, chosen = _Toolbox(tools, tool_timeout, max_result), choose_model(model)
     steps = 0
     while not (done and done()):
         if (steps := steps + 1) > max_steps:

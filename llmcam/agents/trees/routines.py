@@ -5,19 +5,20 @@
 # %% auto #0
 __all__ = ['Routine', 'routine']
 
-# %% ../../../nbs/agents/trees/05_routines.ipynb #72048321
+# %% ../../../nbs/agents/trees/05_routines.ipynb #5a2f0a1c
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
+import numpy as np
 from py_trees.behaviour import Behaviour
 
 from .outline import borrowed, check_keys, own_keys, values_under
-from .steps import Step
+from .steps import Step, hosted
 from .ticker import Ticker
+from ..watching.life import Life
 from ..watching.records import Record, Spec
 from ..watching.starting import Notify, channels, check_room
-from ..watching.subagent import Books, SubAgent
 from ..watching.watch import Watch
 from ...base.config import config
 from ...base.errors import LLMCamError
@@ -25,33 +26,34 @@ from ...base.words import clipped
 from ...core.fc import form_msgs
 from ...core.meter import Budget, Meter
 from ...core.reports import Listener, Notification, Report
-from ...core.stream import StreamThread, log_trouble
+from ...core.stream import Stream, log_trouble
 from ...llm.choose import choose_model
 from ...llm.model import Model
+from ...llm.vision import Vision
 from ...vision.camera import Camera
+from ...vision.drawing import jpeg
 from ...vision.sharing import borrow
 
-# %% ../../../nbs/agents/trees/05_routines.ipynb #933df862
-class _TreeAgent(SubAgent):
-    "A sub-agent whose decisions are a tree's."
+# %% ../../../nbs/agents/trees/05_routines.ipynb #cd150878
+class _TreeAgent:
+    "An agent whose decisions are a tree's."
 
-    lookout: Ticker
-
-    def __init__(self, root: Behaviour, camera: Camera, model: Model, limit: int | None, listener: Listener):
-        super().__init__("A routine.", camera, model, (), listener)
-        self.lookout = Ticker(root, camera, self._confirm, limit)
+    def __init__(self, root: Behaviour, camera: Camera, model: Model, limit: int | None):
+        self.listener: Listener = log_trouble
+        self._vision, self.lookout = Vision(model), Ticker(root, camera, self._confirm, limit)
         messages = form_msgs([("user", "A routine.")])
-        self.stream = StreamThread(
-            self.stream.thread_id, [], messages, model=model, interval=None, waiter=self.lookout, listener=self._count
-        )
+        self.stream = Stream([], messages, model=model, waiter=self.lookout, listener=self._count)
         self.stream.meter = Meter(model, budget=Budget(config().budget.calls, config().budget.tokens))
         self.lookout.host.model, self.lookout.host.spend = model, self.stream.meter.spend
 
+    def _confirm(self, image: np.ndarray, question: str) -> bool:
+        return self._vision.confirm(jpeg(image, 768), question, self.stream.meter.spend)
+
     def _count(self, report: Report) -> None:
         self.stream.decisions.sent += isinstance(report, Notification)
-        self._listener(report)
+        self.listener(report)
 
-# %% ../../../nbs/agents/trees/05_routines.ipynb #68a83c6e
+# %% ../../../nbs/agents/trees/05_routines.ipynb #7a2c6338
 @contextmanager
 def _holding(ticker: Ticker, prefix: str, values: dict[str, Any]) -> Iterator[None]:
     with ExitStack() as undo:
@@ -59,26 +61,22 @@ def _holding(ticker: Ticker, prefix: str, values: dict[str, Any]) -> Iterator[No
             node.setup()
             undo.callback(node.shutdown)
             if isinstance(node, Step):
-                undo.callback(setattr, node, "host", node.host)
-                node.host, node._failing = ticker.host, False
+                undo.enter_context(hosted(node, ticker.host))
         check_keys(ticker.root, values)
         undo.enter_context(own_keys(ticker.root, prefix, values))
         undo.callback(ticker.halt)
         yield
 
-# %% ../../../nbs/agents/trees/05_routines.ipynb #72cbcc3f
+# %% ../../../nbs/agents/trees/05_routines.ipynb #55620f8d
 _NOT_RESUMED = "it was interrupted, and a routine is not resumed"
 
 
 class Routine(Watch):
     "A running tree. `routine` makes one."
 
-    def _adopt(self, root: Behaviour, limit: int | None, values: dict[str, Any], cleanup: ExitStack) -> None:
-        agent = _TreeAgent(root, self.camera, self.model, limit, self._report)
-        self._agent, self._stream, self._books = agent, agent.stream, Books(self._record, agent, self._tell)
-        self.root, self._prefix, self._values = root, f"/routine_{self.id}", values
-        self._record.spec.request = clipped(agent.lookout.plan.words(), 1000) if agent.lookout.plan else ""
-        cleanup.enter_context(_holding(agent.lookout, self._prefix, values))
+    def __init__(self, life: Life, model: Model, prefix: str, values: dict[str, Any]):
+        super().__init__(life, model)
+        self._prefix, self._values = prefix, values
 
     @property
     def blackboard(self) -> dict[str, Any]:
@@ -93,7 +91,7 @@ class Routine(Watch):
         "Not for a routine."
         raise LLMCamError("A routine cannot be reworded. Stop it, and start another tree.")
 
-# %% ../../../nbs/agents/trees/05_routines.ipynb #a1da1e8d
+# %% ../../../nbs/agents/trees/05_routines.ipynb #06c066ba
 def routine(
     tree: Any,  # A py_trees node or `BehaviourTree`, or a list of steps to take in order
     camera: Any = 0,  # As for `watch`
@@ -112,11 +110,13 @@ def routine(
     with ExitStack() as cleanup:
         root = cleanup.enter_context(borrowed(tree))
         opened = cleanup.enter_context(borrow(camera, weights, realtime))
-        spec = Spec(
-            request="A routine.", camera=opened.name, realtime=not opened.stepped, urls=urls, needs=["its tree"]
-        )
+        agent = _TreeAgent(root, opened, chosen, max_notifications)
+        words = clipped(agent.lookout.plan.words(), 1000) if agent.lookout.plan else ""
+        spec = Spec(request=words, camera=opened.name, realtime=not opened.stepped, urls=urls, needs=["its tree"])
         cleanup.callback((record := Record(spec, ended=_NOT_RESUMED)).release)
         record.own()
-        handle = Routine(record, opened, chosen, (), callback, on_report)
-        handle._adopt(root, max_notifications, dict(blackboard or {}), cleanup)
-        return handle._start(cleanup)
+        prefix, values = f"/routine_{record.id}", dict(blackboard or {})
+        cleanup.enter_context(_holding(agent.lookout, prefix, values))
+        life = Life(record, agent, on_report)
+        life.start(callback, cleanup)
+        return Routine(life, chosen, prefix, values)

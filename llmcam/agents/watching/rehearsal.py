@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_REQUEST', 'checked', 'rehearse']
 
-# %% ../../../nbs/agents/watching/11_rehearsal.ipynb #ecd732e3
+# %% ../../../nbs/agents/watching/11_rehearsal.ipynb #5f8d353d
 from collections.abc import Sequence
 
 from .grounding import Grounding
@@ -14,7 +14,7 @@ from ...base.errors import LLMCamError
 from ...core.fc import form_msgs
 from ...core.fn_to_schema import Tool
 from ...core.reports import Declined, Planned, Report
-from ...core.stream import StreamThread
+from ...core.stream import Stream
 from ...llm.model import Model
 
 # %% ../../../nbs/agents/watching/11_rehearsal.ipynb #82008b23
@@ -29,15 +29,13 @@ def checked(request: str) -> str:
         raise LLMCamError(f"The request has {len(request)} characters. Say it in at most {MAX_REQUEST}.")
     return " ".join(request.encode(errors="replace").decode().split())
 
-# %% ../../../nbs/agents/watching/11_rehearsal.ipynb #7f016975
+# %% ../../../nbs/agents/watching/11_rehearsal.ipynb #95f228d4
 def rehearse(
     request: str, grounding: Grounding, model: str | Model | None = None, tools: Sequence[Tool] = ()
 ) -> Planned | Declined:
     "How a watch would read `request`."
     messages, reports = form_msgs([("user", checked(request))]), list[Report]()
-    stream = StreamThread(
-        0, [], messages, model=model, interval=None, waiter=Planner(grounding, tools), listener=reports.append
-    )
+    stream = Stream([], messages, model=model, waiter=Planner(grounding, tools), listener=reports.append)
     stream.start()
     stream.join()
     for report in reports:
