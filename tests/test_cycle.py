@@ -187,6 +187,19 @@ def test_a_watch_takes_over_and_sleep_does_not_silence_it(house):
     assert home.states() == {"Tell me of visitors": "done"}
 
 
+def test_a_repeating_todo_starts_no_second_watch_beside_its_first(house):
+    handing = sub_agent_or(call("start_watch", request="anyone"), call("mark_done", result="Watching."))
+    home = house(then=handing, camera="demo", digest="off")
+    home.type("Every day at 10:00, tell me of visitors")
+    home.tick(), home.tick(hours=1)
+    [watch] = home.assistant.watches
+    watch.pause()
+    home.tick(hours=24)
+    assert home.assistant.watches == [watch]
+    watch.stop(), watch.wait(60), home.tick()
+    assert list(home.states().values()) == ["waiting"]
+
+
 def test_energy_runs_out_survives_a_restart_and_is_restored_by_sleep(house):
     home = house(*WATER * 3, energy=4)
     home.type("Water the roses\nWater the beans\nWater the lawn")

@@ -175,7 +175,7 @@ def test_writing_does_not_block_and_its_queue_is_bounded(shelf):
     assert not any(future.done() for future in futures)
     go.set()
     assert knowledge.wait(120) and len(knowledge.articles()) == 100
-    assert not list((knowledge.folder / ".inbox").iterdir())
+    assert not list((knowledge.folder / ".inbox").glob("*.json"))
 
 
 def test_a_note_outlives_its_process(shelf):

@@ -54,6 +54,11 @@ def test_lists_as_people_type_them(typed, encoding):
         ("Watch for vans and stop at 18:00", "Mon 02 12:00", "Watch for vans and stop at 18:00"),
         ("Watch for vans until Friday", "Mon 02 12:00", "Watch for vans until Friday"),
         ("Tomorrow's parcels need a label", "Mon 02 12:00", "Tomorrow's parcels need a label"),
+        ("Every night at 2 count the cars", "Tue 03 02:00", "count the cars"),
+        ("Count the cars tonight at 12", "Tue 03 00:00", "Count the cars"),
+        ("At 17:30, count the visitors today", "Mon 02 17:30", "count the visitors today"),
+        ("Watch for vans on weekdays", "Mon 02 12:00", "Watch for vans on weekdays"),
+        ("Mondays are busy", "Mon 02 12:00", "Mondays are busy"),
         ("Count the cars in the yard", "Mon 02 12:00", "Count the cars in the yard"),
     ],
 )
@@ -62,7 +67,31 @@ def test_when_a_todo_is_due(text, when, job):
     assert (f"{found.time.astimezone():%a %d %H:%M}", found.job) == (when, job)
 
 
-@pytest.mark.parametrize("text", ["Pay on 03/04/2026", "Pay on 2026-02-30", "Pay at 27:00", "Pay on 0/0"])
+@pytest.mark.parametrize(
+    "words, days",
+    [
+        ("every Monday and Thursday at 9", "Thu Mon Thu"),
+        ("Wednesday to Saturday at 9:00", "Wed Thu Fri"),
+        ("Fri-Sat at 9 am", "Fri Sat Fri"),
+        ("at 9 on weekends", "Sat Sun Sat"),
+        ("on Tuesdays at 9", "Tue Tue Tue"),
+        ("each day at 09:00", "Tue Wed Thu"),
+        ("every Tuesday, Friday and Sunday", "Tue Fri Sun"),
+    ],
+)
+@pytest.mark.parametrize("form", ["{}, pay", "pay {}"])
+def test_a_todo_for_several_days_repeats(form, words, days):
+    now = MONDAY
+    for day in days.split():
+        found = due(form.format(words), now)
+        assert (f"{found.time:%a %H:%M}", found.job, found.repeats) == (f"{day} 09:00", "pay", True)
+        now = found.time
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Pay on 03/04/2026", "Pay on 2026-02-30", "Pay at 27:00", "Pay on 0/0", "Every week pay", "At 9 and 17:00 pay"],
+)
 def test_a_doubtful_time_is_not_guessed(text):
     with pytest.raises(LLMCamError, match="Write it like"):
         due(text, MONDAY)
@@ -112,7 +141,7 @@ def test_of_many_agents_one_takes_a_todo():
 
     def agent(name):
         barrier.wait()
-        with todos.taking(todo, name) as mine:
+        with todos.board.taking(todo.id, todo.progress, name) as mine:
             if mine:
                 takers.append(name)
                 todos.mark(todo, state="done")

@@ -5,32 +5,33 @@
 # %% auto #0
 __all__ = ['Due', 'names_a_time', 'due']
 
-# %% ../../nbs/memory/20_due.ipynb #44c907a4
+# %% ../../nbs/memory/20_due.ipynb #ab09bea8
 import re
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
+from ..base.dates import NAMED_DATE, named_dates
 from ..base.errors import LLMCamError
 from ..core.plan import DAYS
 from ..core.quantities import quantities
 
-# %% ../../nbs/memory/20_due.ipynb #f8b91ec7
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\b\.?"
-_NTH = r"\d\d?(?:st|nd|rd|th)?"
-_NAMED_DATE = rf"(?:(?:the )?{_NTH} (?:of )?{_MONTH}|{_MONTH} {_NTH}(?![:\d]))(?:,? \d{{4}})?"
-_DATE = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?/\d\d?|{_NAMED_DATE}"
+# %% ../../nbs/memory/20_due.ipynb #df86bf9a
+_DATE = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?/\d\d?|{NAMED_DATE}"
 _DAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day"
 _HOUR = r"\d\d?|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
 _HALF = r" ?(?:[ap]\.?m\b\.?|o'?clock)"
 _CLOCK = rf"(?:half past |quarter (?:past|to) )?(?:{_HOUR})(?:[:.h]\d\d)?(?::\d\d)?(?:{_HALF})?"
+_AT, _SHORT = rf"(?:at |@ ?)(?:noon|midnight|{_CLOCK})", "(?:mon|tue|wed|thu|fri|sat|sun)"
+_DAYS = rf"(?:{_DAY}s?(?:(?:,? and |, | to | ?[-–] ?){_DAY}s?)+|{_SHORT}[-–]{_SHORT}|{_DAY}s|week(?:day|end)s)"
 _PIECE = (
-    rf"(?:(?:on |due:? )?(?:{_DATE})|(?:on |next |this |every )?{_DAY}|today|tomorrow|tonight|daily"
-    r"|every (?:day|weekday|morning|evening|night)|(?:this |in the )?(?:morning|afternoon|evening)"
-    rf"|(?:at |@ ?)(?:noon|midnight|{_CLOCK})"
-    rf"|\d\d?:\d\d(?::\d\d)?(?:{_HALF})?|\d\d?{_HALF}"
+    rf"(?:(?:on )?{_DAYS},? {_AT}|{_AT},? (?:on )?{_DAYS}|every {_DAYS}"
+    rf"|(?:on |due:? )?(?:{_DATE})|(?:on |next |this |every |each )?{_DAY}|today|tomorrow|tonight|daily"
+    r"|(?:every|each) (?:day|weekday|weekend|morning|evening|night)|(?:this |in the )?(?:morning|afternoon|evening)"
+    rf"|{_AT}|\d\d?:\d\d(?::\d\d)?(?:{_HALF})?|\d\d?{_HALF}"
     r"|in (?:half an|\w+) ?(?:seconds?|min|mins|minutes?|hours?|days?|weeks?))(?!\w)"
 )
 _PHRASE = rf"{_PIECE}(?:,? {_PIECE})*"
+_REPEATS = rf"every|each|daily|{_DAYS}"
 _ITS_OWN = (
     r"(?<!check )(?<!see )\b(if|when|whenever)\b|\b(did|was|were|came|happened|seen|remember|note that)\b"
     r"|\b(stop|end|until|till|from|before|after|between|and|to|for|of|since)$"
@@ -43,15 +44,15 @@ def _parted(text: str) -> tuple[str, str]:
     if start := re.match(rf"(remind me )?({_PHRASE})(?!['’])[\s,:–-]*(?=\w)", text, re.I):
         phrases, text = [start[2]], (start[1] or "") + text[start.end() :]
     end = re.search(rf"[\s,(]+({_PHRASE})\)?([.?!]?)$", text, re.I)
-    if end and not re.search(_ITS_OWN, text[: end.start()], re.I):
+    if end and not re.search(_ITS_OWN, text[: end.start()], re.I) and not (start and end[1].lower() == "today"):
         phrases, text = [*phrases, end[1]], text[: end.start()] + end[2]
     return " ".join(phrases).lower(), text
 
-# %% ../../nbs/memory/20_due.ipynb #7927f31a
+# %% ../../nbs/memory/20_due.ipynb #40732d77
 def _date(words: str, today: date) -> date:
     numbers = [int(number) for number in re.findall(r"\d+", words)]
-    if month := re.search(_MONTH, words):
-        numbers.insert(1, "janfebmaraprmayjunjulaugsepoctnovdec".index(month[0][:3]) // 3 + 1)
+    if named := named_dates(words):
+        numbers.insert(1, named[0].month)
     elif numbers[0] > 31:
         numbers.reverse()
     elif numbers[1] > 12:
@@ -65,12 +66,12 @@ def _date(words: str, today: date) -> date:
     except ValueError:
         raise LLMCamError(f"There is no date {words}. Write it like {today}.") from None
 
-# %% ../../nbs/memory/20_due.ipynb #2034ef98
+# %% ../../nbs/memory/20_due.ipynb #5d6e7f21
 _USUAL = {"morning": "08:00", "afternoon": "14:00", "evening": "19:00", "night": "21:00"}
 
 
 def _times(words: str) -> list[time]:
-    found = quantities(re.sub(r"(:\d\d):\d\d", r"\1", words).replace("every night", "tonight"))
+    found = quantities(re.sub(r"(:\d\d):\d\d", r"\1", words).replace("each", "every").replace("every night", "tonight"))
     clocks = list(found.clocks)
     bare = re.search(r"(?:at |@ ?)(\d\d?)(?:[.:]([0-5]\d))?(?![:.\d])", found.text)
     if bare and not (clocks and re.search(rf"\w{_HALF}|\b0\d|\d\d:|noon|night|morning|evening", words)):
@@ -79,7 +80,10 @@ def _times(words: str) -> list[time]:
     if not clocks and re.search(r"\d", found.text):
         raise LLMCamError(f"The time in {words!r} cannot be read. Write it like 17:30.")
     clocks = clocks or [clock for part, clock in _USUAL.items() if part in words]
-    return [time.fromisoformat(clock) for clock in clocks]
+    times = [time.fromisoformat(clock) for clock in clocks]
+    if re.search(r"\b(to)?night", words) and re.search(r"at (12|[1-5])\b", words):  # The small hours
+        return [each.replace(hour=each.hour % 12) for each in times]
+    return times
 
 
 def _moment(words: str, now: datetime) -> datetime:
@@ -87,23 +91,25 @@ def _moment(words: str, now: datetime) -> datetime:
     words = re.sub(_DATE, "", words)
     if wait := re.search(r"\bin (?!the).*", words):
         return now + timedelta(seconds=min(sum(quantities(wait[0]).durations.values()), 1e9))
-    days = [today + timedelta(days=n) for n in range(8)]
+    days, times = [today + timedelta(days=n) for n in range(8)], _times(words) or [time(9)]
     if written:
         days = [_date(written[0], today)]
     elif "tomorrow" in words:
         days = days[1:2]
     elif named := quantities(words).days:
         days = [day for day in days["next" in words :] if DAYS[day.weekday()] in named]
-    elif re.search(r"today|tonight|this", words) and "midnight" not in words:
+    elif re.search(r"today|tonight|this", words) and not ("night" in words and times[0].hour < 6):
         days = days[:1]
-    times = _times(words) or [time(9)]
     if days == [today] and not _times(words):
         return now
-    times = times[:1] if re.search(r"every|daily", words) else times
+    times = times[:1] if re.search(_REPEATS, words) else times
     moments = [datetime.combine(day, each).astimezone() for day in days for each in times]
     return next((moment for moment in moments if moment > now), moments[-1])
 
-# %% ../../nbs/memory/20_due.ipynb #6cdbe701
+# %% ../../nbs/memory/20_due.ipynb #52289c12
+_UNREAD = rf"(?:and|or|to) (?:at )?(?:\d|{_DAY})|\d\d?:\d\d|every (?:other (?:day|{_DAY})|week|fortnight|month|year)\b"
+
+
 @dataclass(frozen=True)
 class Due:
     "When to do what."
@@ -125,6 +131,8 @@ def due(
 ) -> Due:
     "When `text` is due: `now`, unless it says otherwise."
     words, job = _parted(text)
+    if re.match(_UNREAD, job, re.I):
+        raise LLMCamError("Its time cannot be read. Write it like 'every Monday at 17:30', with one time in a line.")
     if names_a_time(heading) and not re.search(rf"{_DATE}|day|tomorrow|tonight|^in ", words):
         words = f"{heading.lower()} {words}"
-    return Due(_moment(words, now) if words else now, job, bool(re.search(r"every|daily", words)))
+    return Due(_moment(words, now) if words else now, job, bool(re.search(_REPEATS, words)))

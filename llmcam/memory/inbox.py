@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Action', 'Note', 'Inbox']
 
-# %% ../../nbs/memory/12_inbox.ipynb #fa21a4ab
+# %% ../../nbs/memory/12_inbox.ipynb #474a7745
 import json
 import logging
 import threading
@@ -19,11 +19,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock, Timeout
-
 from ..base.errors import LLMCamError, one_line
+from ..base.files import write_whole, writing
+from ..base.store import Claim, StoreError, claim
 from .articles import Article
-from .shelf import save
 
 # %% ../../nbs/memory/12_inbox.ipynb #9e467033
 Action = Literal["create", "update", "remember"]
@@ -46,19 +45,13 @@ def _note(path: Path) -> Note | None:
             return note
     return None
 
-# %% ../../nbs/memory/12_inbox.ipynb #e41bccb8
+# %% ../../nbs/memory/12_inbox.ipynb #b7841c60
 @dataclass(frozen=True)
 class _Job:
     path: Path
     note: Note
-    lock: FileLock
+    claim: Claim
     future: Future[Article]
-
-
-def _claim(path: Path) -> FileLock:
-    lock = FileLock(path.with_suffix(".lock"), timeout=0, thread_local=False)
-    lock.acquire()
-    return lock
 
 
 def _do(job: _Job, file: Callable[[Note], Article]) -> None:
@@ -68,15 +61,13 @@ def _do(job: _Job, file: Callable[[Note], Article]) -> None:
     except Exception as error:
         message = f"A note could not be filed ({one_line(error)}). It is kept in {job.path}, and will be tried again."
         logging.getLogger("llmcam").warning("%s", message)
-        job.lock.release()
+        job.claim.release()
         job.future.set_exception(LLMCamError(message))
     else:
-        job.lock.release()
-        with suppress(OSError):
-            job.path.with_suffix(".lock").unlink()
+        job.claim.release()
         job.future.set_result(article)
 
-# %% ../../nbs/memory/12_inbox.ipynb #d5e061fd
+# %% ../../nbs/memory/12_inbox.ipynb #272e635d
 class Inbox:
     "Notes in `folder`, each of which is given to `file`."
 
@@ -96,24 +87,27 @@ class Inbox:
             if len(self._jobs) >= self._limit:
                 raise LLMCamError(f"{self._limit} notes wait to be filed, so this one was not taken. Try again soon.")
             path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
-            try:
+            with writing(self._folder):
                 self._folder.mkdir(parents=True, exist_ok=True)
-                lock = _claim(path)
-                save(path, json.dumps(asdict(note), ensure_ascii=False))
-            except OSError as error:
-                raise LLMCamError(f"The note was not taken: {one_line(error)}. Check {self._folder}.") from None
-            return self._queue(_Job(path, note, lock, Future()))
+            held = claim(path.name, self._folder)
+            assert held, "the name is new"
+            try:
+                write_whole(path, json.dumps(asdict(note), ensure_ascii=False))
+            except LLMCamError as error:
+                held.release()
+                raise LLMCamError(f"The note was not taken. {error}") from None
+            return self._queue(_Job(path, note, held, Future()))
 
     def resume(self) -> None:
         "Take up the notes that nobody is filing."
         with self._changed:
             for path in sorted(set(self._folder.glob("*.json")) - {job.path for job in self._jobs}):
-                with suppress(Timeout, OSError):
-                    lock = _claim(path)
-                    if len(self._jobs) < self._limit and (note := _note(path)):
-                        self._queue(_Job(path, note, lock, Future()))
-                    else:
-                        lock.release()
+                with suppress(StoreError):  # A folder that cannot be written can still be searched
+                    if len(self._jobs) < self._limit and (held := claim(path.name, self._folder)):
+                        if note := _note(path):
+                            self._queue(_Job(path, note, held, Future()))
+                        else:
+                            held.release()
 
     def wait(self, timeout: float) -> bool:
         with self._changed:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['dated', 'bearing']
 
-# %% ../../nbs/memory/14_occasions.ipynb #c6481557
+# %% ../../nbs/memory/14_occasions.ipynb #1d845ad8
 import functools
 import re
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 
+from ..base.dates import named_dates
 from ..core.plan import DAYS
 from ..core.quantities import quantities
 from .articles import Article
@@ -107,9 +108,7 @@ def _relative_days(text: str, named: Sequence[str], said: date) -> set[str]:
     days = [said + timedelta(days=number) for number in ahead]
     return {f"{day:%F}" for day in days if not named or DAYS[day.weekday()] in named}
 
-# %% ../../nbs/memory/14_occasions.ipynb #8dae5e4e
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_MONTH = rf"({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\b"
+# %% ../../nbs/memory/14_occasions.ipynb #dad17400
 _NTH = r"(\d\d?)(?:st|nd|rd|th)?\b(?!:)"
 _SHORT = {
     "mon": "mon",
@@ -125,9 +124,7 @@ _DENIED = r"\b(instead of|rather than|no longer|used to|(?<=, )not|not(?= on| at
 
 def _occasion(clause: str, said: date | None) -> _Occasion:
     read = quantities(clause)
-    dates = [(month, day) for day, month in re.findall(rf"(?<!:)\b{_NTH} (?:of )?{_MONTH}", read.text)]
-    dates = dates or re.findall(rf"\b{_MONTH} (?:the )?{_NTH}", read.text)
-    days = {f"{_MONTHS.index(month) + 1:02}-{int(day):02}" for month, day in dates}
+    days = {f"{month:02}-{day:02}" for month, day, _ in named_dates(read.text)}
     days |= set(re.findall(r"\b\d{4}-\d\d-\d\d\b", clause))
     days |= {day.zfill(2) for day in re.findall(rf"\b{_NTH} of (?:each|every|the) month", read.text)}
     if said and not days and re.search(_RELATIVE, read.text):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['by_words', 'embed_missing', 'Vectors', 'word_vectors']
 
-# %% ../../nbs/memory/04_relevance.ipynb #bef08b06
+# %% ../../nbs/memory/04_relevance.ipynb #72eade80
 import re
 import threading
 import time
@@ -15,17 +15,12 @@ import numpy as np
 from ..base.store import Store
 from ..llm.model import ModelError
 from .embeddings import Embedder
+from .wording import COMMON
 
-# %% ../../nbs/memory/04_relevance.ipynb #f2f32e40
-_COMMON = re.compile(
-    "a|an|the|i|me|my|we|us|our|you|your|it|its|s|t|is|are|was|were|be|been|do|does|did|has|have|had|to|of|in|on|at|for"
-    "|and|or|with|about|that|this|there|what|which|who|when|where|why|how|can|should|will|any"
-)
-
-
+# %% ../../nbs/memory/04_relevance.ipynb #8ed1dd60
 def _telling(text: str) -> list[str]:
     words = list(dict.fromkeys(re.findall(r"[^\W_]+", text.lower())))
-    return ([word for word in words if not _COMMON.fullmatch(word)] or words)[:40]
+    return ([word for word in words if word not in COMMON] or words)[:40]
 
 
 def by_words(store: Store, query: str) -> dict[int, float]:

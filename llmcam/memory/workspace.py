@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Workspace']
 
-# %% ../../nbs/memory/22_workspace.ipynb #0a148376
+# %% ../../nbs/memory/22_workspace.ipynb #8c4c2697
 import hashlib
 import os
 import platform
@@ -15,9 +15,10 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
+from ..base.files import write_whole, writing
 from ..base.settings import home
 from .journal import Journal, Memory
-from .todos import Todos, write_whole, writing
+from .todos import Todos
 
 # %% ../../nbs/memory/22_workspace.ipynb #e95491ce
 _MAX_LINES = 10_000
@@ -39,7 +40,7 @@ def _page(day: date, memories: Sequence[Memory]) -> str:
 def _short(path: Path) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:6]
 
-# %% ../../nbs/memory/22_workspace.ipynb #1ec266fc
+# %% ../../nbs/memory/22_workspace.ipynb #fa3d26f9
 class Workspace:
     "To-dos, articles and daily pages, in one folder."
 
@@ -57,7 +58,7 @@ class Workspace:
         self._ending = f"-{self.agent}.md" if guest else ".md"
         with writing(self.folder):
             self.folder.mkdir(mode=0o777 if guest else 0o700, parents=True, exist_ok=True)
-            for part in self.kb, self.memory, self.todos.folder / "progress":
+            for part in self.kb, self.memory, self.todos.board.folder:
                 part.mkdir(parents=True, exist_ok=True)
         if not guest:
             with suppress(OSError):  # Some file systems have no permissions

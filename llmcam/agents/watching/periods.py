@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['moment', 'Period', 'find_period']
 
-# %% ../../../nbs/agents/watching/15_periods.ipynb #40b3ec61
+# %% ../../../nbs/agents/watching/15_periods.ipynb #10ee1fb9
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
+from ...base.dates import named_dates
 from ...base.errors import LLMCamError
 from ...core.plan import DAYS
 from ...core.quantities import quantities
@@ -41,21 +42,16 @@ class Period:
             return f"since {moment(self.since, now)}"
         return f"before {moment(self.until, now)}" if self.until else "in all that is on record"
 
-# %% ../../../nbs/agents/watching/15_periods.ipynb #d7fcddd5
+# %% ../../../nbs/agents/watching/15_periods.ipynb #1b340e3b
 _DAY = timedelta(days=1)
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_MONTH = rf"({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 
 
 def _date(text: str, today: date) -> date | None:
     "The calendar date that `text` names."
     if iso := re.search(r"\b\d{4}-\d\d-\d\d", text):
         return date.fromisoformat(iso[0])
-    for pattern in rf"\b(\d\d?)(?:st|nd|rd|th)? (?:of )?{_MONTH}\b", rf"\b{_MONTH} (\d\d?)(?:st|nd|rd|th)?\b":
-        if found := re.search(rf"{pattern}(?:,? (\d{{4}}))?", text):
-            day, month = sorted(found.groups()[:2])
-            named = _MONTHS.index(month) + 1, int(day)
-            return date(int(found[3] or today.year - (named > (today.month, today.day))), *named)
+    for month, day, year in named_dates(text):
+        return date(year or today.year - ((month, day) > (today.month, today.day)), month, day)
     return None
 
 

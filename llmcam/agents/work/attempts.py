@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECALLING', 'Deed', 'Attempt', 'triage', 'Concluding']
 
-# %% ../../../nbs/agents/work/00_attempts.ipynb #4fc5a408
+# %% ../../../nbs/agents/work/00_attempts.ipynb #e8cd99ab
 import json
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from ...core.fn_to_schema import Tool, function_schema
 from ...core.guide import spoken_of
 from ...core.meter import Meter
 from ...llm.model import Message, Model, Reply, Schema, call, text_of
-from ...memory.todos import State
+from ...memory.progress import State
 
 # %% ../../../nbs/agents/work/00_attempts.ipynb #ddc5f250
 _ENDINGS = ("mark_done", "split_todo", "hand_to_user")

@@ -61,7 +61,7 @@ def _watches_of(attempt: Attempt, book: Logbook) -> list[str]:
     started = [re.match(r"Watch (\d+)", deed.result) for deed in attempt.deeds if deed.tool == "start_watch"]
     return [book.desk.find(int(found[1])).id for found in started if found]
 
-# %% ../../../nbs/agents/work/02_chores.ipynb #9566c2af
+# %% ../../../nbs/agents/work/02_chores.ipynb #863f4e9e
 _HEADINGS = {"done": "Done", "yours": "For you", "watching": "Handed to a watch", "dropped": "Ended undone"}
 
 
@@ -112,7 +112,8 @@ class _Closer:
     def _mark(self, todo: Todo, **changes: Any) -> None:
         now = self.book.journal.clock()
         changes |= {"by": self.workspace.agent, "due": now, "tries": 0}
-        if (again := _later(todo.text, now, todo.item.heading)) and again.repeats:
+        again = _later(todo.text, now, todo.item.heading)
+        if again and again.repeats and changes["state"] != "watching":  # Or each day would add another watch
             changes |= {"state": "waiting", "due": again.time}
         self.workspace.todos.mark(todo, **changes)
 
@@ -120,7 +121,7 @@ class _Closer:
 def _entry(todo: Todo, state: str, said: str = "") -> str:
     return f'{_HEADINGS.get(state, "Split")}: "{clipped(todo.text, 300)}" {said}'
 
-# %% ../../../nbs/agents/work/02_chores.ipynb #1873e5b0
+# %% ../../../nbs/agents/work/02_chores.ipynb #0807ff21
 _DEPTH, _TRIES, _RETRY, _KEPT = 2, 3, timedelta(minutes=5), timedelta(days=7)
 
 
@@ -138,10 +139,10 @@ class Chores:
             self._book.tell(self._book.log(f"Skipped todos/{name}. {problem}", self.workspace))
         self._named = self._todos.problems
         for todo in todos:
-            if (taker := self._todos.taken_by(todo)) == self.workspace.agent:
+            if (taker := self._todos.board.taken_by(todo.id)) == self.workspace.agent:
                 if todo.state == "waiting":
                     self._closer.hand_over(todo, "llmcam was interrupted while at it, so a part may be done.")
-                self._todos.release(todo)
+                self._todos.board.release(todo.id)
             elif todo.state == "waiting" and taker is None and (todo.progress.due or self._todos.age(todo) >= settling):
                 waiting.append(todo if todo.progress.due else self._schedule(todo, now))
             elif todo.state in ("split", "watching") and todo.progress.by == self.workspace.agent:
@@ -153,7 +154,7 @@ class Chores:
 
     def work(self, todo: Todo, make: Callable[[Attempt], None], now: datetime) -> None:
         "Have `make` attempt `todo`, unless another agent has it."
-        with self._todos.taking(todo, self.workspace.agent) as mine:
+        with self._todos.board.taking(todo.id, todo.progress, self.workspace.agent) as mine:
             if not mine:
                 return
             attempt = Attempt(todo.text, may_split=todo.progress.depth < _DEPTH)
@@ -169,11 +170,10 @@ class Chores:
             self._closer.conclude(todo, attempt)
 
     def _schedule(self, todo: Todo, now: datetime) -> Todo:
-        with self._todos.taking(todo, self.workspace.agent) as mine:
+        with self._todos.board.taking(todo.id, todo.progress, self.workspace.agent) as mine:
             try:
-                todo = (
-                    self._todos.mark(todo, due=due(checked(todo.text), now, todo.item.heading).time) if mine else todo
-                )
+                if mine:
+                    todo = self._todos.mark(todo, due=due(checked(todo.text), now, todo.item.heading).time)
             except LLMCamError as error:
                 self._closer.hand_over(todo, str(error))
         if (when := todo.progress.due) and when > now:
