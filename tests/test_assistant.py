@@ -4,7 +4,7 @@ import pytest
 from fakes import PERSON_APPEARS, dutiful
 from receivers import until
 
-from llmcam import Assistant, LLMCamError, needs_approval
+from llmcam import Assistant, LLMCamError, needs_approval, resume
 from llmcam.agents.chat.assistant import office_of
 from llmcam.llm.model import ModelError, call, text_of
 from llmcam.llm.scripted import ScriptedModel
@@ -152,3 +152,14 @@ def test_a_conversation_with_the_embedded_model(footage):
         until(lambda: inbox, 180)
         assert inbox[0].message.startswith("A person appeared") and inbox[0].snapshot.is_file()
         assert "A person appeared" in chat("Has anything happened?")
+
+
+def test_a_camera_keeps_its_name_when_another_process_resumes_its_watch(serve_model, cameras):
+    serve_model(agents(dutiful()))
+    assistant = Assistant({"front gate": cameras["door"]})
+    do(assistant, "start_watch", request="visitors")
+    office_of(assistant).desk.close(resumable=True)
+    assert assistant.watches[0].wait(60)
+    [resumed] = resume()
+    resumed.stop()
+    assert resumed.camera.name == "front gate"

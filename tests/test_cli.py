@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from fakes import dutiful
+from receivers import HTTPReceiver
 
 from llmcam.llm.model import call
 
@@ -54,6 +55,15 @@ def test_json_lines_through_a_hosted_model(serve_model):
     assert Path(alert["snapshot"]).is_file() and alert["unchecked"] is False and alert["time"][-6] in "+-"
     assert (result.returncode, stopped["notifications"], stopped["llm_calls"]) == (0, 1, 2)
     assert 0 < stopped["detector_runs"] < stopped["frames"] and stopped["t"] == alert["t"]
+
+
+def test_the_doctor_takes_the_flags_of_the_command_that_it_checks(serve_model):
+    serve_model(lambda body: call("add", a=17, b=25))
+    with HTTPReceiver() as phone:
+        flags = "--camera", "door=demo", "--notify", phone.url, "--weights", "missing/weights.pt"
+        result = llmcam("doctor", *flags, "--send")
+    assert result.returncode == 1 and "missing/weights.pt" in result.stdout and "gives a picture" in result.stdout
+    assert len(phone.requests) == 1
 
 
 @pytest.mark.parametrize("where", [["--dry-run"], ["--camera", "demo"]])

@@ -152,7 +152,7 @@ def _everyday(said: str, setting: Setting) -> set[str]:
 
 _MANAGING = {"change_watch", "pause_watch", "resume_watch", "stop_watch"}
 
-# %% ../../../nbs/agents/chat/03_intents.ipynb #885607d9
+# %% ../../../nbs/agents/chat/03_intents.ipynb #2d2df135
 _QUESTION = (
     r"((and|so|ok),? )?(what|whats|which|who|how|where|when (is|are|do|does|did|was|were|will)|do|does|did|is|are"
 )
@@ -170,6 +170,10 @@ _CALLING_OFF = r"\b(no need to|(don'?t|no longer) (need|have) to|stop|quit) (kee
 _HANDLING = r"\b(stop|cancel|drop|kill|end|delete|remove|pause|unpause|mute|unmute|silence|resume|restart|change)"
 _HANDLING += rf" (it|that|this|them|those|all|watching|looking|(the|my) (\w+ ){{0,2}}(one|watch|alert)\w*)\b|{NUMBERED}"
 _HANDLING += r"|\bkeep (the|that|my) (\w+ ){0,2}(watch|alert|notif)"
+_WATCHING = r"\b((watch|look|eye)( out)? for|watch the|alerts|notifications)\b"
+_NAMING_AN_EVENT = (
+    rf"\b(if|when\w*)\b|\bfor (any|(?!us\b|this|hours|days|weeks|christmas)[a-z]+s\b)|({_ALERTING}) about"
+)
 
 
 def _rare(said: str, setting: Setting) -> set[str]:
@@ -180,12 +184,12 @@ def _rare(said: str, setting: Setting) -> set[str]:
     minding = re.search(_MINDING, said) and not things
     correcting = setting.previous in ("plan_goal", "revise_plan") and not re.search(NUMBERED, said)
     handling = setting.states and re.search(f"{_HANDLING}|{_CALLING_OFF}", said)  # It is about a running watch
-    telling = fact and "?" not in said and not (handling or re.search(_ALERTING, said))
+    telling = fact and "?" not in said and not (handling or re.search(f"{_ALERTING}|{_WATCHING}", said))
     possible = {
         "remember": re.match(NOTE, said) or hushing or telling,
         "search_knowledge": re.search(_HABIT, said) and (question or "?" in said) or (question and setting.noted),
         "plan_goal": (minding or re.search(r"\bkeep [\w ]+ (off|away|out of)\b", said))
-        and not (question or handling or re.search(r"\b(if|when\w*)\b", said)),
+        and not (question or handling or re.search(_NAMING_AN_EVENT, said)),
         "revise_plan": setting.planned and not question and (correcting or re.search(r"\bplan\b", said)),
         "add_todo": re.search(_TO_DO, said) and not question,
     }
