@@ -57,7 +57,7 @@ def _digits(text: str) -> str:
     text = re.sub(r"(?<=\d),(?=\d\d?\b)", ".", text)
     return re.sub(r"\w+", lambda m: str(_NUMBERS.get(m[0], m[0])), text)
 
-# %% ../../nbs/core/08_quantities.ipynb #d33421f3
+# %% ../../nbs/core/08_quantities.ipynb #e6841f51
 _HALF = r"[ap]\.?m\b\.?|o'?clock|uhr\b|uur\b|in the (?:morning|afternoon|evening)|at night|tonight"
 _TIME = rf"(\d\d?)(?:[:.h]([0-5]\d))? ?({_HALF})?"
 _LEAD = r"\b(?:between|from|zwischen|von|entre(?: las)?|tra le|tussen) "
@@ -93,8 +93,8 @@ def _range(found: re.Match[str]) -> str:
 def _spoken(text: str) -> str:
     "`text` with 'half past 6' as 6:30, and with the half of the day that it mentions added to a lone time."
     for words, (hours, minutes) in {"quarter past": (0, 15), "half past": (0, 30), "quarter to": (-1, 45)}.items():
-        for found in re.finditer(rf"(?:a )?{words} (\d\d?)\b", text):
-            text = text.replace(found[0], f"{int(found[1]) + hours or 12}:{minutes}")
+        while found := re.search(rf"(?:\ba )?{words} (\d\d?)\b", text):
+            text = f"{text[: found.start()]}{int(found[1]) + hours or 12}:{minutes}{text[found.end() :]}"
     late = re.search(r"\b(evenings?|afternoons?|tonight)\b", text)
     if (late or re.search(r"\bmornings?\b", text)) and not re.search(_RANGE, text):
         lone = r"\b((?:at|after|before|from|until|till|by) \d\d?(?::\d\d)?)(?: o'?clock)?"

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Ask', 'any_of', 'comparing', 'compared', 'Reader']
 
-# %% ../../nbs/core/10_reader.ipynb #94bf82e7
+# %% ../../nbs/core/10_reader.ipynb #55a292b1
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .quantities import Quantities, quantities
-from .roles import OPS, comparisons, roles, unused
+from .roles import OPS, Roles, comparisons, roles, unused, uses
 from ..llm.embedded import EmbeddedModel
 from ..llm.model import Call, Reply, call
 
@@ -99,7 +99,26 @@ if 1 of the cows gets out | 1 | no limit
 remind me 2 times if the level is low | 2 | stop after 2 alerts""".splitlines()
 )
 
-# %% ../../nbs/core/10_reader.ipynb #88fcb373
+# %% ../../nbs/core/10_reader.ipynb #a9c426d5
+def _free(
+    readings: Roles,
+    quantity: str,
+    line: str,  # The answer to the first question
+    taken: Iterable[str],  # The plan's fields that are set already
+    polled: bool,  # The line is about a tool
+) -> Roles:
+    free: Roles = {}
+    for words, fields in readings.items():
+        if fields is not None:
+            if fields.keys().isdisjoint(taken) and (polled or "seconds" not in fields):
+                free[words] = fields
+        elif uses(line, quantity):
+            free[words] = {}
+        elif not (polled or re.search(r"\d", line)):
+            free[words] = None
+    return free
+
+# %% ../../nbs/core/10_reader.ipynb #11175c9d
 Ask = Callable[[str, str, str], str]  # Examples, prompt and pattern in; the answer out
 
 
@@ -121,29 +140,18 @@ class Reader:
         return Reply("", (made,), sum(reply.prompt_tokens for reply in replies), requests=len(replies))
 
     def _read(self, ask: Ask, found: Quantities) -> Call:
-        certain = [q for q in unused(found) if all(f is None or "seconds" in f for f in roles(found, q).values())]
+        certain = [q for said, q in unused(found) if all(f is None or "seconds" in f for f in roles(said, q).values())]
         line = self._watch_for(ask, found, *certain[:1])
         limits: dict[str, Any] = {"days": found.days} if found.days else {}
         if hours := re.search(r"between (\d\d:\d\d) and (\d\d:\d\d)", found.text):
             limits |= {"start": hours[1], "end": hours[2]}
-        for quantity in [] if self._refusal(line) else unused(found, line)[:5]:
-            polled = line.split()[0] in self.tools
-            full = polled or re.search(r"\d", line)  # The event has its quantity already.
-            options = {
-                words: fields
-                for words, fields in roles(found, quantity).items()
-                if (
-                    not full
-                    if fields is None
-                    else not fields.keys() & limits.keys() and (polled or "seconds" not in fields)
-                )
-            }
-            if not options or quantity in limits.values():
-                continue
-            prompt = f"Request: {found.text}\nAbout {quantity}:"
-            if (fields := options[ask(_RULES, prompt, any_of(options)) if len(options) > 1 else min(options)]) is None:
-                line = self._watch_for(ask, found, quantity)
-            limits |= fields or {}
+        left = [] if self._refusal(line) else unused(found, f"{line}, {hours[0]}" if hours else line)
+        for said, quantity in left[:5]:
+            if options := _free(roles(said, quantity), quantity, line, limits, line.split()[0] in self.tools):
+                prompt = f"Request: {said.text}\nAbout {quantity}:"
+                fields = options[ask(_RULES, prompt, any_of(options)) if len(options) > 1 else min(options)]
+                line = self._watch_for(ask, found, quantity) if fields is None else line
+                limits |= fields or {}
         if refusal := self._refusal(line):
             return call("decline", message=refusal)
         triggers, period = self._triggers(ask, line, found), limits.pop("seconds", None)
