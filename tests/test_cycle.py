@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 import pytest
 from fakes import Storyboard, dutiful, scene, visits
+from receivers import until
 
 from llmcam.agents.chat.agenda import Step
 from llmcam.agents.chat.assistant import Assistant, office_of
@@ -19,6 +20,7 @@ from llmcam.delivery.outbox import outbox
 from llmcam.llm.model import ModelError, call, text_of
 from llmcam.llm.scripted import ScriptedModel
 from llmcam.memory.journal import Journal
+from llmcam.memory.todos import Todos
 
 WATER = (call("water_plants"), call("mark_done", result="Watered."))
 
@@ -32,7 +34,7 @@ class House:
         cameras = {"yard": camera or Storyboard([scene(0)])}
         self.assistant = Assistant(cameras, tools=[self.water_plants], model=model, notify=self.heard.append)
         self.restart()
-        self.journal, self.todos = self.cycle.journal, self.cycle.workspace.todos
+        self.journal, self.todos = Journal(clock=lambda: self.now), Todos(self.assistant.workspace.todos)
 
     def water_plants(self) -> str:
         "Run the sprinkler."
@@ -87,7 +89,7 @@ def test_a_typed_todo_is_done_once_and_logged_and_its_file_is_untouched(house):
     home.restart()
     assert home.tick(minutes=1) == [] and home.watered == 1
     assert (home.todos.folder / "list.txt").read_text() == "Water the plants"
-    assert 'Done: "Water the plants"' in (home.cycle.workspace.memory / "2026-03-02.md").read_text()
+    assert 'Done: "Water the plants"' in (home.assistant.workspace.memory / "2026-03-02.md").read_text()
 
 
 def test_an_edit_made_while_the_agent_works_is_kept(house):
@@ -234,7 +236,7 @@ def test_what_is_forgotten_leaves_the_digest_the_logs_and_the_pages(house):
     list(home.see("dog", "dog", "dog"))
     home.type("How many came?")
     home.tick(), home.tick(hours=12)
-    assert "Three dogs" in (page := home.cycle.workspace.memory / "2026-03-02.md").read_text()
+    assert "Three dogs" in (page := home.assistant.workspace.memory / "2026-03-02.md").read_text()
     forget(camera="yard")
     home.tick()
     assert not page.exists() and home.journal.count() == 0
@@ -299,9 +301,15 @@ def test_in_the_background_and_one_cycle_at_a_time(house):
     assert home.tick() == []
 
 
+def test_in_the_background_the_cameras_are_recorded_without_a_watch(house):
+    home = house(camera=Storyboard(visits(2)), then=thinker)
+    with home.cycle:
+        until(lambda: home.journal.count(kinds=["arrival"]) == 2)
+
+
 def planning(home, *answers):
     goals = Goals(
-        office_of(home.assistant).desk, home.cycle.workspace, Journal(), ScriptedModel(*answers), clock=lambda: home.now
+        office_of(home.assistant).desk, home.assistant.workspace, Journal(), ScriptedModel(*answers), clock=lambda: home.now
     )
     return goals, lambda: [watch.request for watch in home.assistant.watches if not watch.stopped]
 

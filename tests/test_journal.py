@@ -268,7 +268,7 @@ def test_a_memory_outlives_its_picture_and_moves_with_its_folder(journal, home):
     assert journal.add("A cat.", picture=home / "snapshots" / "old.jpg").picture
     moved = Journal(home.rename(home.with_name("moved")))
     assert moved.get(1).picture.read_bytes() == b"picture"
-    assert prune(moved.store, 30, 100) == 1 and moved.get(1).picture is None
+    assert prune(Store(moved.folder), 30, 100) == 1 and moved.get(1).picture is None
 
 
 def test_ratings_come_in_batches_and_a_bad_one_loses_no_other(journal):

@@ -32,6 +32,7 @@ from llmcam.delivery.retention import prune
 from llmcam.llm.embedded import EmbeddedModel
 from llmcam.llm.model import Reply, call, text_of
 from llmcam.llm.scripted import ScriptedModel
+from llmcam.memory.seats import Seat
 from llmcam.memory.journal import Journal
 from llmcam.vision.demo import demo_image
 
@@ -176,7 +177,8 @@ def test_after_a_crash_the_watched_time_ends_where_the_record_does():
         from fakes import *
         from receivers import until
         from llmcam import watch
-        from llmcam.memory.journal import Journal
+        from llmcam.memory.seats import Seat
+from llmcam.memory.journal import Journal
         def story():
             yield from visits(1)
             until(lambda: Journal().count(kinds=["departure"]))
@@ -364,7 +366,7 @@ def test_what_is_forgotten_is_gone_from_every_answer(home, tmp_path, arguments):
     with Assistant({"porch": tmp_path}, model=ScriptedModel(then=agents(None))) as assistant:
         assistant.journal.search = journal().search  # By words: no embedding model
         for memory in old[0], *journal().find(kinds=["reflection"]):
-            assistant.workspace.write_day(assistant.journal, memory.time.date())
+            Seat(assistant.workspace).write_day(assistant.journal, memory.time.date())
         page = TestClient(api(assistant))
 
         def everything():

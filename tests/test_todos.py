@@ -10,6 +10,8 @@ from llmcam.base.errors import LLMCamError
 from llmcam.memory.due import due
 from llmcam.memory.journal import Journal
 from llmcam.memory.lists import decoded, items
+from llmcam.memory.seats import Seat
+from llmcam.memory.todos import Todos
 from llmcam.memory.workspace import Workspace
 
 MONDAY = datetime(2026, 3, 2, 12).astimezone()
@@ -136,7 +138,7 @@ def test_the_own_workspace_is_private_and_a_shared_one_keeps_its_permissions(tmp
 
 
 def test_of_many_agents_one_takes_a_todo():
-    todos, barrier, takers = Workspace().todos, threading.Barrier(8, timeout=30), []
+    todos, barrier, takers = Todos(Workspace().todos), threading.Barrier(8, timeout=30), []
     todo = todos.add("Count the cars")
 
     def agent(name):
@@ -155,7 +157,7 @@ def test_of_many_agents_one_takes_a_todo():
 
 
 def test_a_todo_stays_in_its_folder_and_an_edited_one_is_never_deleted():
-    todos = Workspace().todos
+    todos = Todos(Workspace().todos)
     todo = todos.add("../../elsewhere\n# more")
     (path := todos.folder / todo.file).write_text(edited := path.read_text() + "and mine\n")
     todos.withdraw(todo)

@@ -82,7 +82,7 @@ def serving(assistant: Assistant, host: str = "127.0.0.1", port: int = 8765) -> 
             server.should_exit = True
             thread.join(2)
 
-# %% ../../nbs/app/07_server.ipynb #684986ed
+# %% ../../nbs/app/07_server.ipynb #438bab56
 def serve(
     assistant: Assistant,
     host: str = "127.0.0.1",  # The address to listen on
@@ -97,8 +97,8 @@ def serve(
                 stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         say(f"Open {stack.enter_context(serving(assistant, host, port))}")
         if config().work.enabled if work is None else work:
-            cycle = stack.enter_context(WorkCycle(assistant))
-            say(f"Working on the to-dos in {cycle.workspace.todos.folder}")
+            stack.enter_context(WorkCycle(assistant))
+            say(f"Working on the to-dos in {assistant.workspace.todos}")
         from llmcam.app.guard import is_loopback
 
         if not is_loopback(host):

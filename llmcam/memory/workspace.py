@@ -5,84 +5,30 @@
 # %% auto #0
 __all__ = ['Workspace']
 
-# %% ../../nbs/memory/22_workspace.ipynb #8c4c2697
-import hashlib
-import os
-import platform
-import re
-from collections.abc import Sequence
+# %% ../../nbs/memory/22_workspace.ipynb #66c058b2
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
-from ..base.files import write_whole, writing
+from ..base.files import writing
 from ..base.settings import home
-from .journal import Journal, Memory
-from .todos import Todos
 
-# %% ../../nbs/memory/22_workspace.ipynb #e95491ce
-_MAX_LINES = 10_000
-
-
-def _line(memory: Memory) -> str:
-    where = f", {memory.camera}" if memory.camera else ""
-    cites = f" (from {', '.join(f'#{id}' for id in memory.cites)})" if memory.cites else ""
-    words = re.sub(r"([\\<\[`])", r"\\\1", " ".join(f"{memory.kind}{where}: {memory.text}".split()))
-    return f"- {memory.time.astimezone():%H:%M:%S} #{memory.id} {words}{cites}\n"
-
-
-def _page(day: date, memories: Sequence[Memory]) -> str:
-    top = f"# {day:%A %d %B %Y}\n\n<!-- llmcam journal, format 1. It is written again as the day goes on. -->\n\n"
-    more = f"\nOnly the first {_MAX_LINES} memories of the day are shown.\n" if len(memories) > _MAX_LINES else ""
-    return top + "".join(map(_line, memories[:_MAX_LINES])) + more
-
-
-def _short(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:6]
-
-# %% ../../nbs/memory/22_workspace.ipynb #fa3d26f9
+# %% ../../nbs/memory/22_workspace.ipynb #4033d2e5
 class Workspace:
-    "To-dos, articles and daily pages, in one folder."
+    "The folders of to-dos, articles and daily pages. They are made if they are missing."
 
     def __init__(
         self,
         folder: Path | str | None = None,  # By default `workspace` in the data folder
-        *,
-        guest: "Workspace | None" = None,  # For a shared one: the own workspace of the agent that joins it
     ):
-        self.folder = Path(folder).expanduser().resolve() if folder else home() / "workspace"
-        self.kb, self.memory, self.todos = self.folder / "kb", self.folder / "memory", Todos(self.folder / "todos")
-        host = re.sub(r"[^\w-]", "-", platform.node())
-        self.agent: str = guest.agent if guest else f"{host}-{_short(self.folder)}"  # The name that it works under
-        self.label = f"workspace-{_short(self.folder)}" if guest else None  # Marks the work done for a shared one
-        self._ending = f"-{self.agent}.md" if guest else ".md"
+        own = (home() / "workspace").resolve()
+        self.folder = Path(folder).expanduser().resolve() if folder else own
+        self.todos, self.kb, self.memory = self.folder / "todos", self.folder / "kb", self.folder / "memory"
         with writing(self.folder):
-            self.folder.mkdir(mode=0o777 if guest else 0o700, parents=True, exist_ok=True)
-            for part in self.kb, self.memory, self.todos.board.folder:
+            for part in self.kb, self.memory, self.todos / "progress":
                 part.mkdir(parents=True, exist_ok=True)
-        if not guest:
+        if self.folder == own:
             with suppress(OSError):  # Some file systems have no permissions
                 self.folder.chmod(0o700)
-
-    def write_day(self, journal: Journal, day: date) -> None:
-        "Make the page of a local `day` agree with `journal`."
-        since, until = (datetime.combine(each, time()).astimezone() for each in (day, day + timedelta(days=1)))
-        labels, path = [self.label] if self.label else [], self.memory / f"{day}{self._ending}"
-        memories = journal.find(since=since, until=until, labels=labels, limit=_MAX_LINES + 1)
-        with writing(path):
-            if os.name == "nt" and path.exists():  # Windows will not replace a read-only file
-                path.chmod(0o644)
-            if memories:
-                write_whole(path, _page(day, memories))
-                path.chmod(path.stat().st_mode & 0o444)
-            else:
-                path.unlink(missing_ok=True)
-
-    def rewrite_days(self, journal: Journal) -> None:
-        "Make every page agree with `journal`, after a deletion."
-        for path in self.memory.glob(f"????-??-??{self._ending}"):
-            with suppress(ValueError):  # Somebody else's file
-                self.write_day(journal, date.fromisoformat(path.name[:10]))
 
     def __repr__(self) -> str:
         return f"Workspace({str(self.folder)!r})"

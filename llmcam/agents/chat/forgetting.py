@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EVER', 'TYPED', 'cutoff', 'names_of', 'forgetting_mark', 'forget']
 
-# %% ../../../nbs/agents/chat/11_forgetting.ipynb #5c810335
+# %% ../../../nbs/agents/chat/11_forgetting.ipynb #0314acb3
 import re
 import uuid
 from contextlib import suppress
@@ -20,6 +20,7 @@ from ...base.store import Store
 from ...base.words import clipped
 from ...memory.forgetting import erase
 from ...memory.journal import Journal
+from ...memory.seats import Seat
 from ...memory.workspace import Workspace
 
 # %% ../../../nbs/agents/chat/11_forgetting.ipynb #81e8c3d0
@@ -43,7 +44,7 @@ def names_of(camera: str, store: Store) -> list[str]:
         return own
     raise LLMCamError(f"Nothing is on record of a camera {clipped(camera, 60)!r}. {suggest(camera, names)}")
 
-# %% ../../../nbs/agents/chat/11_forgetting.ipynb #721f4aa4
+# %% ../../../nbs/agents/chat/11_forgetting.ipynb #1e5dfad4
 TYPED = "chat_history"  # The file in which the terminal keeps what was typed
 
 
@@ -69,5 +70,5 @@ def forget(*, before: datetime | None = None, camera: str | None = None) -> int:
     except OSError as error:
         raise LLMCamError(f"Cannot write {error.filename}: {error.strerror}. Mend that, and forget again.") from None
     finally:
-        Workspace().rewrite_days(Journal())
+        Seat(Workspace()).rewrite_days(Journal())
     return forgotten

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Goals']
 
-# %% ../../../nbs/agents/chat/08_goals.ipynb #db4f8694
+# %% ../../../nbs/agents/chat/08_goals.ipynb #e2074334
 import math
 import threading
 from collections.abc import Callable, Collection
@@ -28,6 +28,7 @@ from ...core.fn_to_schema import Tool, function_schema
 from ...llm.model import Model
 from ...memory.due import due
 from ...memory.journal import Journal
+from ...memory.todos import Todos
 from ...memory.workspace import Workspace
 
 # %% ../../../nbs/agents/chat/08_goals.ipynb #ba482560
@@ -85,17 +86,17 @@ def _who_will(workspace: Workspace) -> str:
         free.release()
     return " To-dos wait until the work cycle runs: llmcam serve --work." if free else ""
 
-# %% ../../../nbs/agents/chat/08_goals.ipynb #d4db4dc6
+# %% ../../../nbs/agents/chat/08_goals.ipynb #e2e1bbc3
 def _begin(desk: Desk, workspace: Workspace, agenda: Agenda, now: datetime, title: str) -> str:
     "Start the agenda's watches, note its to-do, and say what will happen."
     agenda.watches = _start(desk, agenda, now)
     hours = counted(math.ceil((agenda.until - agenda.since).total_seconds() / 3600), "hour")
     report = f"{agenda.until.astimezone():%Y-%m-%d %H:%M}: What happened on {agenda.camera} in the last {hours}?"
-    agenda.report = workspace.todos.add(report).id
+    agenda.report = Todos(workspace.todos).add(report).id
     watches = [f"Watch {n}: {w.plan}" for n, w in desk.watches.items() if w.id in agenda.watches.values()]
     return "\n".join([f"{title} {agenda}:", *watches, "To do at its end: tell you what happened."])
 
-# %% ../../../nbs/agents/chat/08_goals.ipynb #42bf2889
+# %% ../../../nbs/agents/chat/08_goals.ipynb #ca4f6950
 class Goals:
     "Plans and to-dos, as an assistant's tools."
 
@@ -152,7 +153,7 @@ class Goals:
         "Put a job or a reminder on the to-do list, to be done later."
         now = self._clock()
         when = due(checked(text), now).time
-        todo = self._workspace.todos.add(text, due=when)
+        todo = Todos(self._workspace.todos).add(text, due=when)
         later = f" Due {when.astimezone():%a %d %b %H:%M}." if when > now else ""
         return f'On the to-do list: "{todo.text}".{later}{_who_will(self._workspace)}'
 
@@ -164,8 +165,8 @@ class Goals:
         write_whole(self._workspace.folder / "plans.json", _PLANS.dump_json(plans + [new] if new else plans).decode())
         if old:
             _stop(self._desk, set(old.watches.values()) - set(new.watches.values() if new else ()))
-            for todo in self._workspace.todos.read():
+            for todo in Todos(self._workspace.todos).read():
                 if todo.id == old.report:
-                    self._workspace.todos.withdraw(todo)
+                    Todos(self._workspace.todos).withdraw(todo)
         self._journal.add(said, kind="plan", time=self._clock(), camera=next(a.camera for a in (new, old) if a))
         return said + (_who_will(self._workspace) if new else "")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Chores']
 
-# %% ../../../nbs/agents/work/02_chores.ipynb #b06b9dd2
+# %% ../../../nbs/agents/work/02_chores.ipynb #acaed433
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -22,8 +22,8 @@ from ...base.errors import LLMCamError
 from ...base.words import clipped, listed
 from ...llm.model import ModelError
 from ...memory.due import Due, due
+from ...memory.seats import Seat
 from ...memory.todos import Sweeper, Todo
-from ...memory.workspace import Workspace
 
 # %% ../../../nbs/agents/work/02_chores.ipynb #e691c899
 def _parts_ending(todo: Todo, todos: Sequence[Todo]) -> str | None:
@@ -61,7 +61,7 @@ def _watches_of(attempt: Attempt, book: Logbook) -> list[str]:
     started = [re.match(r"Watch (\d+)", deed.result) for deed in attempt.deeds if deed.tool == "start_watch"]
     return [book.desk.find(int(found[1])).id for found in started if found]
 
-# %% ../../../nbs/agents/work/02_chores.ipynb #863f4e9e
+# %% ../../../nbs/agents/work/02_chores.ipynb #966c4897
 _HEADINGS = {"done": "Done", "yours": "For you", "watching": "Handed to a watch", "dropped": "Ended undone"}
 
 
@@ -76,7 +76,7 @@ def _later(text: str, now: datetime, heading: str = "") -> Due | None:
 class _Closer:
     "Ends the to-dos of one workspace."
 
-    workspace: Workspace
+    seat: Seat
     book: Logbook
 
     def conclude(self, todo: Todo, attempt: Attempt) -> None:
@@ -86,17 +86,17 @@ class _Closer:
         state = "watching" if watches and attempt.state == "done" else attempt.state or "yours"
         said, cameras = attempt.said + (f" (Used {listed(tools)}.)" if tools else ""), _cameras_of(attempt, self.book)
         camera, sources = cameras[0] if len(cameras) == 1 else None, _sources_of(attempt, self.book)
-        self.book.tell(self.book.log(_entry(todo, state, said), self.workspace, camera, sources))
+        self.book.tell(self.book.log(_entry(todo, state, said), self.seat, camera, sources))
         return self._mark(todo, state=state, watches=watches)
 
     def hand_over(self, todo: Todo, why: str) -> None:
-        self.book.tell(self.book.log(_entry(todo, "yours", why), self.workspace))
+        self.book.tell(self.book.log(_entry(todo, "yours", why), self.seat))
         self._mark(todo, state="yours")
 
     def follow(self, todo: Todo, todos: Sequence[Todo]) -> None:
         ending = _parts_ending(todo, todos) if todo.state == "split" else _watches_ending(todo, self.book)
         if ending:
-            memory = self.book.log(_entry(todo, ending), self.workspace)
+            memory = self.book.log(_entry(todo, ending), self.seat)
             if ending == "dropped":
                 self.book.tell(memory)
             self._mark(todo, state=ending)
@@ -105,47 +105,47 @@ class _Closer:
         now, parts = self.book.journal.clock(), []
         for number, text in enumerate(texts):
             time = later.time if (later := _later(text, now)) else now - timedelta(microseconds=10 - number)
-            parts.append(self.workspace.todos.add(text, depth=todo.progress.depth + 1, due=time).id)
-        self.book.log(_entry(todo, "split", f"into: {'; '.join(texts)}"), self.workspace)
+            parts.append(self.seat.todos.add(text, depth=todo.progress.depth + 1, due=time).id)
+        self.book.log(_entry(todo, "split", f"into: {'; '.join(texts)}"), self.seat)
         self._mark(todo, state="split", parts=parts)
 
     def _mark(self, todo: Todo, **changes: Any) -> None:
         now = self.book.journal.clock()
-        changes |= {"by": self.workspace.agent, "due": now, "tries": 0}
+        changes |= {"by": self.seat.agent, "due": now, "tries": 0}
         again = _later(todo.text, now, todo.item.heading)
         if again and again.repeats and changes["state"] != "watching":  # Or each day would add another watch
             changes |= {"state": "waiting", "due": again.time}
-        self.workspace.todos.mark(todo, **changes)
+        self.seat.todos.mark(todo, **changes)
 
 
 def _entry(todo: Todo, state: str, said: str = "") -> str:
     return f'{_HEADINGS.get(state, "Split")}: "{clipped(todo.text, 300)}" {said}'
 
-# %% ../../../nbs/agents/work/02_chores.ipynb #0807ff21
+# %% ../../../nbs/agents/work/02_chores.ipynb #8da85451
 _DEPTH, _TRIES, _RETRY, _KEPT = 2, 3, timedelta(minutes=5), timedelta(days=7)
 
 
 class Chores:
     "The work on the to-dos of one workspace."
 
-    def __init__(self, workspace: Workspace, book: Logbook):
-        self.workspace, self._todos, self._book = workspace, workspace.todos, book
-        self._closer, self._sweeper, self._named = _Closer(workspace, book), Sweeper(workspace.todos), dict[str, str]()
+    def __init__(self, seat: Seat, book: Logbook):
+        self.seat, self._todos, self._book = seat, seat.todos, book
+        self._closer, self._sweeper, self._named = _Closer(seat, book), Sweeper(seat.todos), dict[str, str]()
 
     def review(self, now: datetime, settling: float = 0) -> list[Todo]:
         "Do all that needs no model, and return what is due. A new to-do waits until its file is `settling` s old."
         todos, waiting = self._sweeper.sweep(), []
         for name, problem in sorted(self._todos.problems.items() - self._named.items())[:10]:
-            self._book.tell(self._book.log(f"Skipped todos/{name}. {problem}", self.workspace))
+            self._book.tell(self._book.log(f"Skipped todos/{name}. {problem}", self.seat))
         self._named = self._todos.problems
         for todo in todos:
-            if (taker := self._todos.board.taken_by(todo.id)) == self.workspace.agent:
+            if (taker := self._todos.board.taken_by(todo.id)) == self.seat.agent:
                 if todo.state == "waiting":
                     self._closer.hand_over(todo, "llmcam was interrupted while at it, so a part may be done.")
                 self._todos.board.release(todo.id)
             elif todo.state == "waiting" and taker is None and (todo.progress.due or self._todos.age(todo) >= settling):
                 waiting.append(todo if todo.progress.due else self._schedule(todo, now))
-            elif todo.state in ("split", "watching") and todo.progress.by == self.workspace.agent:
+            elif todo.state in ("split", "watching") and todo.progress.by == self.seat.agent:
                 self._closer.follow(todo, todos)
             elif todo.state == "done" and now - (todo.progress.due or now) > _KEPT:
                 self._todos.withdraw(todo)
@@ -154,7 +154,7 @@ class Chores:
 
     def work(self, todo: Todo, make: Callable[[Attempt], None], now: datetime) -> None:
         "Have `make` attempt `todo`, unless another agent has it."
-        with self._todos.board.taking(todo.id, todo.progress, self.workspace.agent) as mine:
+        with self._todos.board.taking(todo.id, todo.progress, self.seat.agent) as mine:
             if not mine:
                 return
             attempt = Attempt(todo.text, may_split=todo.progress.depth < _DEPTH)
@@ -164,18 +164,18 @@ class Chores:
             except LLMCamError as error:
                 if isinstance(error, ModelError) and not attempt.deeds and todo.progress.tries + 1 < _TRIES:
                     self._todos.mark(todo, due=now + _RETRY, tries=todo.progress.tries + 1)
-                    self._book.log(f'Put off: "{todo.text}" {error}', self.workspace)
+                    self._book.log(f'Put off: "{todo.text}" {error}', self.seat)
                     return
                 attempt.hand_to_user(f"It could not be finished. {error}")
             self._closer.conclude(todo, attempt)
 
     def _schedule(self, todo: Todo, now: datetime) -> Todo:
-        with self._todos.board.taking(todo.id, todo.progress, self.workspace.agent) as mine:
+        with self._todos.board.taking(todo.id, todo.progress, self.seat.agent) as mine:
             try:
                 if mine:
                     todo = self._todos.mark(todo, due=due(checked(todo.text), now, todo.item.heading).time)
             except LLMCamError as error:
                 self._closer.hand_over(todo, str(error))
         if (when := todo.progress.due) and when > now:
-            self._book.log(f'Due {when.astimezone():%a %d %b %H:%M}: "{todo.text}"', self.workspace)
+            self._book.log(f'Due {when.astimezone():%a %d %b %H:%M}: "{todo.text}"', self.seat)
         return todo

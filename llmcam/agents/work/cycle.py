@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WorkCycle']
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #cd45796e
+# %% ../../../nbs/agents/work/06_cycle.ipynb #08b5b2a1
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -29,9 +29,10 @@ from ...base.redaction import redact
 from ...base.store import Claim, claim
 from ...core.meter import Budget, Meter
 from ...memory.journal import Journal, Memory
+from ...memory.seats import Seat
 from ...memory.workspace import Workspace
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #d24c90fb
+# %% ../../../nbs/agents/work/06_cycle.ipynb #31c34148
 def _settings(energy: int | None, digest: str | None, shared: Sequence[Path | str] | None) -> Work:
     folders = [shared] if isinstance(shared, Path | str) else shared
     given = {"energy": energy, "digest": digest, "shared": folders and [str(folder) for folder in folders]}
@@ -43,11 +44,11 @@ def _settings(energy: int | None, digest: str | None, shared: Sequence[Path | st
         ) from None
 
 
-def _joined(own: Workspace, shared: Sequence[str]) -> list[Workspace]:
+def _joined(own: Workspace, shared: Sequence[str]) -> list[Seat]:
     folders = dict.fromkeys(Path(folder).expanduser().resolve() for folder in shared)
-    return [own, *(Workspace(folder, guest=own) for folder in folders if folder != own.folder)]
+    return [Seat(own), *(Seat(Workspace(folder), own) for folder in folders if folder != own.folder)]
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #3570730a
+# %% ../../../nbs/agents/work/06_cycle.ipynb #1d52c283
 _REST, _BATCH, _log = timedelta(minutes=5), 10, logging.getLogger("llmcam")
 
 
@@ -56,12 +57,10 @@ class _Rounds:
 
     def __init__(self, assistant: Assistant, clock: Callable[[], datetime], settings: Work):
         self._assistant, self._clock, self._hour = assistant, clock, settings.digest
-        self.book = Logbook(Journal(assistant.journal.folder, clock=clock), office_of(assistant).desk)
-        self.workspaces = _joined(assistant.workspace, settings.shared)
-        self.meter = Meter(
-            office_of(assistant).model, budget=Budget(settings.energy), clock=lambda: clock().timestamp()
-        )
-        self._chores = [Chores(workspace, self.book) for workspace in self.workspaces]
+        office, self._seats = office_of(assistant), _joined(assistant.workspace, settings.shared)
+        self.book = Logbook(Journal(assistant.journal.folder, clock=clock), office.desk)
+        self.meter = Meter(office.model, budget=Budget(settings.energy), clock=lambda: clock().timestamp())
+        self._chores = [Chores(seat, self.book) for seat in self._seats]
         self._path, self._troubles = assistant.workspace.folder / "cycle.json", dict[str, tuple[str, datetime]]()
         self.stopping, self.settling = threading.Event(), 0.0
         self._load()
@@ -71,25 +70,25 @@ class _Rounds:
         book, meter, mark = self.book, self.meter, self._mark
         mark.started, summing = mark.started or self._clock(), digest_due(mark, self._hour, self._clock())
         self._phase("read messages", partial(listen, self._assistant, book, meter, mark), model=True)
-        self._phase("mind the cameras", partial(mind_cameras, book, self.workspaces[0], mark.blind, self._clock()))
+        self._phase("mind the cameras", partial(mind_cameras, book, self._seats[0].todos, mark.blind, self._clock()))
         for chores in self._chores:
-            self._phase(f"work in {chores.workspace.folder}", partial(self._work, chores))
+            self._phase(f"work in {chores.seat.workspace.folder}", partial(self._work, chores))
         self._phase("think", partial(think, book, meter, mark, summing), model=True)
         if summing:
-            self._phase("send the digest", partial(sum_up, book, mark, self.workspaces))
+            self._phase("send the digest", partial(sum_up, book, mark, self._seats))
         self._phase("write the daily pages", self._write_pages)
 
     def _work(self, chores: Chores) -> None:
         for todo in chores.review(self._clock(), self.settling)[:_BATCH]:
             if energy_left(self.meter, now := self._clock()) and not self.stopping.is_set():
                 make = partial(
-                    make_attempt, assistant=self._assistant, meter=self.meter, workspace=chores.workspace, now=now
+                    make_attempt, assistant=self._assistant, meter=self.meter, workspace=chores.seat.workspace, now=now
                 )
                 chores.work(todo, make, now)
                 self._save()
 
     def _write_pages(self) -> None:
-        self._mark.paged = write_pages(self.book.journal, self.workspaces, self._mark.paged)
+        self._mark.paged = write_pages(self.book.journal, self._seats, self._mark.paged)
 
     def _phase(self, name: str, run: Callable[[], None], model: bool = False) -> None:
         said, until = self._troubles.get(name, ("", now := self._clock()))
@@ -115,7 +114,7 @@ class _Rounds:
             write_whole(self._path, text)
             self._saved = text
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #b07e4b48
+# %% ../../../nbs/agents/work/06_cycle.ipynb #9a982113
 _SECONDS, _SETTLING, _CLOSING = 5, 10, 30  # Between two rounds; for a file to be left alone; to wait for the last round
 
 
@@ -132,8 +131,7 @@ class WorkCycle:
         shared: Sequence[Path | str] | None = None,  # The folders of shared workspaces to work in as well
     ):
         self._rounds, self._clock = _Rounds(assistant, clock, _settings(energy, digest, shared)), clock
-        self.journal, self.workspace = self._rounds.book.journal, assistant.workspace
-        self._lock = threading.Lock()
+        self._folder, self._lock = assistant.workspace.folder, threading.Lock()
         self._thread: threading.Thread | None = None
         self._claim: Claim | None = None
 
@@ -147,9 +145,12 @@ class WorkCycle:
         with self._lock, self._alone():
             before = self._rounds.book.newest()
             self._rounds.go()
-            return self.journal.find(kinds=["work", "reflection", "digest"], after_id=before, limit=1000)
+            return self._rounds.book.journal.find(kinds=["work", "reflection", "digest"], after_id=before, limit=1000)
 
     def __enter__(self) -> Self:
+        cameras = self._rounds.book.desk.cameras
+        for name in cameras.names:
+            cameras.get(name, play=True)
         self._claim = self._take()
         self._rounds.stopping.clear()
         self._thread = threading.Thread(target=self._run, args=(self._claim,), name="llmcam work cycle", daemon=True)
@@ -162,15 +163,15 @@ class WorkCycle:
             self._thread.join(_CLOSING)
 
     def __repr__(self) -> str:
-        return f"<WorkCycle in {self.workspace.folder}: {f'energy {self.energy}' if self.energy else 'asleep'}>"
+        return f"<WorkCycle in {self._folder}: {f'energy {self.energy}' if self.energy else 'asleep'}>"
 
     def _run(self, held: Claim) -> None:
         said, self._rounds.settling = "", _SETTLING
         while not self._rounds.stopping.is_set():
             try:
                 self.tick()
-            except LLMCamError as error:
-                if said != (said := str(error)):
+            except Exception as error:
+                if said != (said := redact(one_line(error))):
                     _log.warning("The work cycle is held up. %s", said)
             self._rounds.stopping.wait(_SECONDS)
         self._claim, self._rounds.settling = None, 0
@@ -178,9 +179,9 @@ class WorkCycle:
         self._rounds.stopping.clear()
 
     def _take(self) -> Claim:
-        if held := claim("work cycle", self.workspace.folder):
+        if held := claim("work cycle", self._folder):
             return held
-        raise LLMCamError(f"A work cycle already runs in {self.workspace.folder}. Stop it, or set another LLMCAM_HOME.")
+        raise LLMCamError(f"A work cycle already runs in {self._folder}. Stop it, or set another LLMCAM_HOME.")
 
     @contextmanager
     def _alone(self) -> Iterator[None]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHORE', 'FACT', 'left_over', 'sort_message', 'mind_cameras']
 
-# %% ../../../nbs/agents/work/04_listening.ipynb #c0615f31
+# %% ../../../nbs/agents/work/04_listening.ipynb #a7065501
 import json
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from ...base.words import clipped
 from ...llm.model import Message, Model, text_of
 from ...memory.asking import is_embedded
 from ...memory.journal import Memory
-from ...memory.workspace import Workspace
+from ...memory.todos import Todos
 
 # %% ../../../nbs/agents/work/04_listening.ipynb #1d5d8f68
 _SAID, _LOOKING = r'The user said: ("(?:[^"\\]|\\["\\])*")', r"look|ask_image|list_|search_|what_|when_|how_"
@@ -66,19 +66,19 @@ def sort_message(model: Model, words: str) -> str:
         options = [CHORE] if re.search(_NEED, said) else [FACT] if lasting else []
     return choose(model, _QUESTION, _SOLVED, clipped(words, 400), [*options, "chat"]) if options else "chat"
 
-# %% ../../../nbs/agents/work/04_listening.ipynb #487acf84
+# %% ../../../nbs/agents/work/04_listening.ipynb #cc4208c7
 _BLIND = timedelta(minutes=10)
 
 
-def mind_cameras(book: Logbook, workspace: Workspace, noted: dict[str, str], now: datetime) -> None:
+def mind_cameras(book: Logbook, todos: Todos, noted: dict[str, str], now: datetime) -> None:
     "Keep one to-do for each camera that has long been blind. `noted` holds their ids."
     recent = Period(now - timedelta(seconds=HEARTBEAT))
     for camera, span in {span.camera: span for span in read_spans(book.store, recent)}.items():
         if span.blind and span.until - span.since >= _BLIND and camera not in noted:
             text = f"Check the camera {camera}, which has been blind since {span.since.astimezone():%a %H:%M}"
-            noted[camera] = workspace.todos.add(text, state="yours").id
+            noted[camera] = todos.add(text, state="yours").id
             book.tell(book.log(f'For you: "{text}"', camera=camera))
         elif not span.blind and (id := noted.pop(camera, None)):
-            for todo in (todo for todo in workspace.todos.read() if todo.id == id):
-                workspace.todos.withdraw(todo)
+            for todo in (todo for todo in todos.read() if todo.id == id):
+                todos.withdraw(todo)
             book.log(f"Took back the to-do about {camera}, which sees again.", camera=camera)

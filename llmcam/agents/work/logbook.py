@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Bookmark', 'energy_left', 'renewal', 'Logbook', 'write_pages']
 
-# %% ../../../nbs/agents/work/01_logbook.ipynb #b8d0dc31
+# %% ../../../nbs/agents/work/01_logbook.ipynb #c9a5b608
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -21,7 +21,7 @@ from ...base.words import clipped
 from ...core.meter import Meter
 from ...core.reports import Notification
 from ...memory.journal import Journal, Memory
-from ...memory.workspace import Workspace
+from ...memory.seats import Seat
 
 # %% ../../../nbs/agents/work/01_logbook.ipynb #7976dd14
 class Bookmark(BaseModel):
@@ -59,7 +59,7 @@ def renewal(meter: Meter) -> datetime:
     "When the budget of `meter` is whole again."
     return datetime.fromtimestamp(meter.day[0], UTC) + timedelta(days=1)
 
-# %% ../../../nbs/agents/work/01_logbook.ipynb #a22c7863
+# %% ../../../nbs/agents/work/01_logbook.ipynb #08ef077d
 @dataclass
 class Logbook:
     "Writes down work, and tells the user."
@@ -75,11 +75,9 @@ class Logbook:
         "The id of the last memory, or 0."
         return self.store.rows("SELECT coalesce(max(id), 0) FROM memories")[0][0]
 
-    def log(
-        self, text: str, workspace: Workspace | None = None, camera: str | None = None, cites: Sequence[int] = ()
-    ) -> Memory:
-        "Note work that was done for `workspace`."
-        label = workspace.label if workspace else None
+    def log(self, text: str, seat: Seat | None = None, camera: str | None = None, cites: Sequence[int] = ()) -> Memory:
+        "Note work that was done in the workspace of `seat`."
+        label = seat.label if seat else None
         return self.journal.add(clipped(text, 3000), kind="work", camera=camera, label=label, cites=cites)
 
     def tell(self, memory: Memory, why: str = "a to-do") -> None:
@@ -87,8 +85,8 @@ class Logbook:
         message = Notification(f"memory-{memory.id}", 0, memory.time, memory.text, why=why)
         self.desk.post(message, memory.camera or "assistant")
 
-# %% ../../../nbs/agents/work/01_logbook.ipynb #84a04a2c
-def write_pages(journal: Journal, workspaces: Sequence[Workspace], paged: tuple[int, int]) -> tuple[int, int]:
+# %% ../../../nbs/agents/work/01_logbook.ipynb #91af1143
+def write_pages(journal: Journal, seats: Sequence[Seat], paged: tuple[int, int]) -> tuple[int, int]:
     "Bring the pages up to date from where they were, and say where they are now."
     store = Store(journal.folder)
     sql = "SELECT min(time), max(time), max(id), count(*) FROM memories WHERE id > ?"
@@ -98,9 +96,9 @@ def write_pages(journal: Journal, workspaces: Sequence[Workspace], paged: tuple[
     if added:
         start, end = (datetime.fromisoformat(time).astimezone().date() for time in (first, last))
         days = [end - timedelta(days=n) for n in range(min((end - start).days, 31) + 1)]
-    for workspace in workspaces:
+    for seat in seats:
         if kept != paged[1]:
-            workspace.rewrite_days(journal)
+            seat.rewrite_days(journal)
         for day in days:
-            workspace.write_day(journal, day)
+            seat.write_day(journal, day)
     return newest or paged[0], kept + added

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['make_attempt', 'listen', 'digest_due', 'think', 'sum_up', 'mind_sleep']
 
-# %% ../../../nbs/agents/work/05_phases.ipynb #5d8f595b
+# %% ../../../nbs/agents/work/05_phases.ipynb #22194b48
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -26,6 +26,8 @@ from ...memory.journal import Memory
 from ...memory.knowledge import KnowledgeBase
 from ...memory.reflection import OBSERVED, reflect
 from ...memory.relevance import embed_missing
+from ...memory.seats import Seat
+from ...memory.todos import Todos
 from ...memory.workspace import Workspace
 
 # %% ../../../nbs/agents/work/05_phases.ipynb #eea240da
@@ -47,7 +49,7 @@ def make_attempt(attempt: Attempt, assistant: Assistant, meter: Meter, workspace
             raise
         raise ModelError("The work cycle ran out of energy.") from None
 
-# %% ../../../nbs/agents/work/05_phases.ipynb #f3b0d4f5
+# %% ../../../nbs/agents/work/05_phases.ipynb #3fe602c8
 _DAY, _BATCH, _FILING = timedelta(days=1), 5, 300  # Messages in a round; seconds to wait for an article
 
 
@@ -68,15 +70,16 @@ def listen(assistant: Assistant, book: Logbook, meter: Meter, mark: Bookmark) ->
 
 def _take_up(words: str, kind: str, memory: Memory, workspace: Workspace, book: Logbook, meter: Meter) -> None:
     knowledge = KnowledgeBase(workspace.kb, model=meter, clock=lambda: memory.time)  # What "tomorrow" counts from
-    if kind == CHORE and not any(todo.text == words and todo.state != "done" for todo in workspace.todos.read()):
-        workspace.todos.add(words)
+    todos = Todos(workspace.todos)
+    if kind == CHORE and not any(todo.text == words and todo.state != "done" for todo in todos.read()):
+        todos.add(words)
         book.log(f'Took a to-do from a message: "{words}"', cites=[memory.id])
     elif kind == FACT and not any(words in article.body for article in knowledge.articles()):
         with suppress(TimeoutError):  # It is filed all the same
             article = knowledge.remember(words).result(_FILING)
             book.log(f'Learned from a message, in the article "{article.title}".', cites=[memory.id])
 
-# %% ../../../nbs/agents/work/05_phases.ipynb #4a95bf40
+# %% ../../../nbs/agents/work/05_phases.ipynb #289234c8
 _PAUSE = timedelta(hours=3)
 
 
@@ -101,9 +104,9 @@ def think(book: Logbook, meter: Meter, mark: Bookmark, urgent: bool) -> None:
                 embed_missing(book.store, embedder, seconds=10)
 
 
-def sum_up(book: Logbook, mark: Bookmark, workspaces: Sequence[Workspace]) -> None:
+def sum_up(book: Logbook, mark: Bookmark, seats: Sequence[Seat]) -> None:
     "Write the digest, and send it."
-    now, todos = book.journal.clock(), [todo for workspace in workspaces for todo in workspace.todos.read()]
+    now, todos = book.journal.clock(), [todo for seat in seats for todo in seat.todos.read()]
     memory = digest(book.journal, book.desk.cameras.names, mark.digest_at or now - _DAY, todos)
     mark.digest_at = now
     book.tell(memory, "the daily digest")
