@@ -3,11 +3,12 @@ import json
 import logging
 import os
 import random
+import socket
 import subprocess
 import sys
 import threading
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -18,10 +19,10 @@ from llmcam.base.errors import LLMCamError
 from llmcam.base.redaction import redact
 from llmcam.base.store import Store, StoreError
 from llmcam.core.reports import Notification, Status, Stopped
-from llmcam.delivery import courier
+from llmcam.delivery import channels, courier
 from llmcam.delivery.backlog import Backlog
 from llmcam.delivery.channels import channel_name, check_url
-from llmcam.delivery.ledger import Delivery, Entry
+from llmcam.delivery.ledger import Delivery, Entry, write_entry
 from llmcam.delivery.outbox import Outbox, outbox
 
 JPEG, ODD = b"\xff\xd8 a picture \xff\xd9", "<b>Zoë</b> & 'a dog' %s {x} \\n 🐕"
@@ -105,6 +106,7 @@ def test_ntfy(box, receiver, picture):
     first, second = receiver.requests
     message = parse_qs(urlsplit(first.path).query)["message"][0]
     assert first.body == JPEG and message.startswith(ODD) and message.endswith("id: a1")
+    assert "X-Icon" not in first.headers  # The phone would fetch it from the web
     assert second.json["topic"] == "door" and second.json["message"].endswith("id: a2")
 
 
@@ -183,6 +185,40 @@ def test_a_stalled_channel_holds_up_nothing(box, receiver):
         assert box.flush() == [] and slow.ids == list("abc")
 
 
+def test_an_attempt_has_a_deadline_and_leaves_few_threads(monkeypatch):
+    monkeypatch.setattr(channels, "_DEADLINE", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"json://127.0.0.1:{mute.getsockname()[1]}/hook?rto=600&cto=600"
+        for why in ["no full answer in 0.05 s"] * 3 + ["still hang"]:
+            with pytest.raises(channels.SendError, match=why):
+                channels.send(url, "a", "garden", "A dog.")
+    until(lambda: all(job.done() for job in channels._stalled[url]))
+
+
+def test_a_message_is_given_up_aloud_after_a_week_of_failures(box, receiver, warnings):
+    receiver.answer = lambda request: 404
+    with box.store.transaction() as db:
+        for id, days in {"old": 9, "stale": 8, "young": 6}.items():
+            posted = datetime.now(UTC) - timedelta(days=days)
+            write_entry(db, Entry(id, posted, "w", "garden", alert(id), (Delivery.to_url(receiver.url),)))
+    box.start()
+    until(lambda: any("Gave up 2 messages" in line and "404" in line for line in warnings()))
+    receiver.answer = lambda request: 200
+    assert box.flush() == [] and receiver.ids == ["young"]
+    assert [(d.dropped, d.attempts) for entry in box.history()[:2] for d in entry.deliveries] == [(True, 20), (True, 0)]
+
+
+def test_what_waits_can_be_dropped_even_during_an_attempt(box, receiver):
+    began, go = threading.Event(), threading.Event()
+    receiver.answer = lambda request: began.set() or (go.wait(60) and 404)
+    post(box, alert("a"), f"{receiver.url}/s3cr3t-path?rto=60")
+    assert began.wait(30) and box.drop() == 1
+    go.set()
+    until(lambda: not box._couriers.threads())
+    assert box.flush() == [] and b"s3cr3t" not in box.store.path.read_bytes()
+    assert box.history()[0].json()["deliveries"][0].items() >= {"dropped": True, "delivered": None}.items()
+
+
 def test_the_count_and_the_alert_are_committed_together(box, receiver):
     counted = []
     with pytest.raises(ZeroDivisionError):
@@ -212,9 +248,10 @@ def test_a_callback_gets_what_it_missed_after_a_restart(box):
         heard.append(alert)
         again.flush(600)  # As `stop` does, which a callback may call
 
-    again.attach("w", hear)
+    earlier, detach = again.attach("w", hear), again.attach("w", hear)
+    earlier()  # A watch that has been resumed keeps its callback when its first life is over.
     until(lambda: again.history()[0].deliveries[0].delivered)
-    again.detach("w")
+    detach()
     post(again, alert("b"))
     assert again.flush() == [] and heard == [sent]
 

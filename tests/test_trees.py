@@ -17,6 +17,7 @@ from stories import LENGTH, Visit, casts, seeded, story
 
 from llmcam import LLMCamError, resume
 from llmcam.agents.trees import Ask, Look, Notify, Use, WaitFor, routine
+from llmcam.agents.trees.sightings import inboxes
 from llmcam.llm.model import ModelError, text_of
 from llmcam.llm.scripted import ScriptedModel
 from llmcam.llm.vision import Vision
@@ -267,6 +268,20 @@ def test_a_node_that_raises_ends_the_routine_and_the_channels_hear_why():
         assert "no good" in phone.requests[0].json["message"]
 
 
+def test_a_node_that_cannot_shut_down_does_not_hide_the_end(caplog):
+    class Stuck(py_trees.behaviours.Success):
+        def shutdown(self):
+            raise OSError("the valve is stuck")
+
+    done = run([WaitFor("appears", "person"), Stuck("valve"), Notify()], visits(1))
+    assert done.reports[-1] == done.stopped and done.times == [10] and "the valve is stuck" in caplog.text
+
+
+@pytest.mark.parametrize("tool", [lambda: FRAME.image.mean() < 0, lambda: sys.exit(3)])
+def test_numpys_false_and_an_exit_fail_the_step(tool):
+    assert finish(Use(tool)) == Status.FAILURE
+
+
 def test_two_routines_keep_their_keys_apart_and_leave_none():
     before, both = set(Blackboard.storage), threading.Barrier(2)
 
@@ -294,7 +309,7 @@ def test_on_a_live_camera_events_queue_while_a_step_works(people, alerts, notice
     assert running.wait_for_plan(30) and camera.step() and camera.step() and began.wait(30)
     while camera.step():
         pass
-    until(lambda: any(sighting.things[0].id == people for sighting in steps[0]._queue.copy()))
+    until(lambda: any(event.evidence.ids == (people,) for event in inboxes(steps[0])[steps[0]].events.copy()))
     go.set()
     assert running.wait(60).notifications == alerts
     assert [report.state for report in reports if report.type == "status"] == notices
@@ -329,6 +344,7 @@ def test_pause_and_change():
         (lambda: [WaitFor("changes", about="seen")], "`about` needs"),
         (lambda: [WaitFor("leaves", "wombat", about="seen")], "cannot follow"),
         (lambda: [WaitFor("value", tool=lambda room: 1)], "needs no arguments"),
+        (lambda: [*lingers(), Look("A hat?", expect="yes")], "True or False"),
         (lambda: [*lingers(), Look(" ")], "needs some text"),
         (lambda: [*lingers(), Look("What?", output_key="a b")], "no blackboard key"),
         (lambda: [*lingers(), Use(lambda room: 1)], "needs 'room'"),
@@ -344,7 +360,7 @@ def test_a_mistake_is_refused_before_anything_runs(build, why):
 def test_a_missing_extra_is_one_line():
     code = "import sys; sys.modules['py_trees'] = None; import llmcam.agents.trees"
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120).stderr
-    assert errors.splitlines()[-1].endswith('pip install ".[trees]"') and "ModuleNotFoundError" not in errors
+    assert 'pip install "py-trees' in errors.splitlines()[-1] and "ModuleNotFoundError" not in errors
 
 
 @pytest.mark.full

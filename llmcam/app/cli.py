@@ -52,10 +52,10 @@ _Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the c
 _Realtime = Annotated[bool, typer.Option("--realtime", help="Play a file at its own speed.")]
 _Json = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 
-# %% ../../nbs/app/12_cli.ipynb #77fd20f9
+# %% ../../nbs/app/12_cli.ipynb #627dadab
 @app.command("watch")
 def _watch(
-    request: Annotated[str, typer.Argument(help="What to watch for, in plain words.")],
+    request: str,
     camera: _Camera = "0",
     notify: _Notify = None,
     model: _Model = None,
@@ -65,10 +65,13 @@ def _watch(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print how the request is read, and end.")] = False,
     json: _Json = False,
 ) -> None:
-    "Watch a camera, and alert when the request is met."
-    from llmcam.llm.choose import choose_model
+    """Watch a camera, and alert when the request is met.
 
-    choose_model(model).prepare()  # It loads while the rest is imported
+    REQUEST is a sentence in quotes, such as "tell me when a van stops for a minute; stop after 3".
+    """
+    from llmcam.llm.choose import prepare_model
+
+    prepare_model(model)  # It loads while the rest is imported
     from llmcam.app.watching import rehearse_watch, run_watch
 
     if dry_run:
@@ -170,7 +173,7 @@ def _serve(
         office_of(assistant).desk.resume_stored()
         serve(assistant, host, port, lambda line: print(line, flush=True), work)
 
-# %% ../../nbs/app/12_cli.ipynb #b63a1bf5
+# %% ../../nbs/app/12_cli.ipynb #8c548751
 @app.command("events")
 def _events(
     camera: _Camera = "0",
@@ -194,14 +197,17 @@ def _events(
 @app.command("history")
 def _history(
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="How many of the newest to list.")] = 1000,
+    drop: Annotated[bool, typer.Option("--drop", help="First give up all that still waits.")] = False,
     json: _Json = False,
 ) -> None:
     "List what was sent, and what still waits."
     from llmcam.delivery.outbox import outbox
 
-    terminal, entries = Terminal(json), outbox().history(limit)
-    for entry in entries:
+    terminal, dropped = Terminal(json), outbox().drop() if drop else 0
+    for entry in (entries := outbox().history(limit)):
         terminal.show_entry(entry)
+    if drop:
+        terminal.say("Dropped", f"{dropped} undelivered, for good.", aside=True)
     if not entries:
         terminal.say("History", "Nothing has been sent yet.", aside=True)
 

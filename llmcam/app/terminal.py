@@ -38,7 +38,7 @@ def _clock(t: float) -> str:
 _LOOKS = {"plan": "cyan", "declined": "yellow", "notification": "bold green", "passed": "dim", "stopped": "cyan"}
 _HEADS = {"notification": "Alert", "status": "Notice"}
 
-# %% ../../nbs/app/00_terminal.ipynb #4577f5f7
+# %% ../../nbs/app/00_terminal.ipynb #8d09ecf8
 class Terminal:
     "Where a command's output goes."
 
@@ -83,11 +83,12 @@ class Terminal:
             return self.data(entry.json())
         waiting = [each for each in entry.deliveries if not each.delivered]
         head, style = ("Waiting", "yellow") if waiting else ("Sent", "green")
+        head = "Dropped" if waiting and all(each.dropped for each in waiting) else head
         self.say(head, f"{entry.posted.astimezone():%Y-%m-%d %H:%M:%S}  {entry.report}", style)
         if isinstance(entry.report, Notification) and entry.report.snapshot:
             self.say("", str(entry.report.snapshot))
         for each in waiting:
-            self.say("", f"for {each.channel}: {each.error or 'not tried yet'}")
+            self.say("", f"for {each.channel}: {each.error or 'not tried'}{' (dropped)' * each.dropped}")
         return None
 
     @contextmanager

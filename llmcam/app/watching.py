@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['run_watch', 'rehearse_watch']
 
-# %% ../../nbs/app/11_watching.ipynb #cb5ff539
+# %% ../../nbs/app/11_watching.ipynb #4aaf5fcd
 import os
 from typing import Any
 
 from ..agents.watching.grounding import Grounding
+from ..agents.watching.records import interrupted
 from ..agents.watching.rehearsal import checked, rehearse
-from ..agents.watching.starting import channels, resume, watch
+from ..agents.watching.starting import channels, revive, watch
 from .following import follow
 from .naming import split_name
 from .terminal import Terminal
@@ -23,7 +24,7 @@ from ..vision.sharing import borrow
 from ..vision.weights import load_detector
 from ..vision.zones import Zone
 
-# %% ../../nbs/app/11_watching.ipynb #839cf034
+# %% ../../nbs/app/11_watching.ipynb #265b5a94
 def run_watch(
     terminal: Terminal,
     request: str,
@@ -48,8 +49,9 @@ def run_watch(
         terminal.say("Resuming", "This watch was interrupted, and goes on with its count.", aside=True)
         return True
 
-    if resumed := resume(model=model, cluster=cluster, on_report=terminal.show, only=same):
-        return follow(terminal, resumed)
+    for record in interrupted(same):
+        if resumed := revive(record, model=model, cluster=cluster, on_report=terminal.show):
+            return follow(terminal, [resumed])
     with borrow(source, weights, realtime, cluster=cluster) as opened:
         opened.name = name or opened.name
         terminal.say("Models", f"{chosen.name}, with the detector {opened.detector_name}", aside=True)

@@ -5,15 +5,17 @@
 # %% auto #0
 __all__ = ['channel_name', 'check_url', 'SendError', 'send']
 
-# %% ../../nbs/delivery/00_channels.ipynb #41286e38
-import concurrent.futures.thread  # noqa: F401  (Apprise needs it, and it cannot be imported while Python exits)
+# %% ../../nbs/delivery/00_channels.ipynb #24202337
+import concurrent.futures.thread  # Apprise needs it, and it cannot be imported while Python exits
 import logging
 import logging.handlers
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from ..base.background import in_background
 from ..base.errors import LLMCamError
 from ..base.redaction import redact, remember_secret
 from ..base.words import clipped
@@ -87,7 +89,25 @@ def _notify(service: Any, title: str, body: str, picture: Any) -> bool:
     body, attach = convert_between(NotifyFormat.TEXT, markup, body), picture and AppriseAttachment(picture)
     return bool(service.notify(body=body, title=title, attach=attach, body_format=markup, body_passthrough=False))
 
-# %% ../../nbs/delivery/00_channels.ipynb #5aa8136d
+# %% ../../nbs/delivery/00_channels.ipynb #4a26a9c2
+_DEADLINE, _MOST_STALLED = 60.0, 3
+_stalled: dict[str, list[concurrent.futures.Future[bool]]] = {}  # By URL
+
+
+def _in_time(url: str, attempt: Callable[[], bool]) -> bool:
+    _stalled[url] = [job for job in _stalled.get(url, ()) if not job.done()]
+    if len(_stalled[url]) >= _MOST_STALLED:
+        raise TimeoutError("Its earlier connections still hang.")
+    try:
+        job = in_background("llmcam send", attempt)
+    except RuntimeError:  # Python 3.12 starts no thread while it exits, and the last flush has its own deadline
+        return attempt()
+    if not concurrent.futures.wait([job], _DEADLINE).done:
+        _stalled[url].append(job)
+        raise TimeoutError(f"The connection gave no full answer in {_DEADLINE:g} s.")
+    return job.result()
+
+# %% ../../nbs/delivery/00_channels.ipynb #52902a68
 class SendError(LLMCamError):
     "A channel did not take a message. The text is safe to show."
 
@@ -118,8 +138,9 @@ def send(
     complaints = logging.handlers.BufferingHandler(1000)
     service.logger = type(logging.getLogger("apprise"))("apprise", logging.WARNING)  # This attempt's own
     service.logger.addHandler(complaints)
+    picture = _picture(snapshot) if service.attachment_support else None
     try:
-        if _notify(service, title, body, _picture(snapshot) if service.attachment_support else None):
+        if _in_time(url, lambda: _notify(service, title, body, picture)):
             return
         reason = " ".join(record.getMessage() for record in complaints.buffer) or "It gave no reason."
     except Exception as error:

@@ -5,35 +5,36 @@
 # %% auto #0
 __all__ = ['Callback', 'Couriers']
 
-# %% ../../nbs/delivery/04_courier.ipynb #8a063182
+# %% ../../nbs/delivery/04_courier.ipynb #2fb50c3f
 import asyncio
 import inspect
 import logging
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from ..base.errors import one_line
 from ..base.redaction import redact
 from ..base.store import Store, StoreError
+from ..base.words import counted
 from ..core.reports import Notification
 from .backlog import Backlog, Job
 from .channels import SendError, send
-from .ledger import set_aside
+from .ledger import Delivery, drop_waiting, set_aside
 
-# %% ../../nbs/delivery/04_courier.ipynb #e90a89ca
+# %% ../../nbs/delivery/04_courier.ipynb #8ee573e0
 Callback = Callable[[Notification], object]
 _log = logging.getLogger("llmcam")
 
 
 def _send_to_url(url: str, job: Job) -> None:
     entry, alert = job.entry, job.entry.report if isinstance(job.entry.report, Notification) else None
-    time, snapshot = (alert.time, alert.snapshot) if alert else (entry.posted, None)
-    title, text = (
-        redact(f"llmcam: {entry.camera}"),
-        f"{redact(str(entry.report))}\n\n{time.astimezone():%Y-%m-%d %X %Z}",
-    )
+    when, snapshot = (alert.time, alert.snapshot) if alert else (entry.posted, None)
+    title = redact(f"llmcam: {entry.camera}")
+    text = f"{redact(str(entry.report))}\n\n{when.astimezone():%Y-%m-%d %X %Z}"
     try:
         send(url, entry.id, title, text, snapshot)
     except SendError as error:
@@ -42,25 +43,96 @@ def _send_to_url(url: str, job: Job) -> None:
         send(url, entry.id, title, text)
 
 
-def _call(callback: Callback, job: Job) -> None:
-    assert isinstance(job.entry.report, Notification)
-    if inspect.iscoroutine(result := callback(job.entry.report)):
-        asyncio.run(result)
+def _deliver(job: Job, callback: Callback | None) -> None:
+    if job.delivery.url:
+        _send_to_url(job.delivery.url, job)
+    else:
+        assert callback and isinstance(job.entry.report, Notification)
+        if inspect.iscoroutine(result := callback(job.entry.report)):
+            asyncio.run(result)
 
 # %% ../../nbs/delivery/04_courier.ipynb #9c6e314e
 def _backoff(failures: int) -> float:
     return min(0.25 * 2 ** min(failures, 10), 60)
 
-# %% ../../nbs/delivery/04_courier.ipynb #f0c5d9b5
+# %% ../../nbs/delivery/04_courier.ipynb #87390c6b
+_SHELF_LIFE, _FAIR_TRIAL = timedelta(days=7), 20  # The second is a number of attempts
+
+
+class _Sender:
+    "Makes attempts, and records how they went."
+
+    def __init__(self, store: Store, backlog: Backlog) -> None:
+        self._store, self._backlog = store, backlog
+        self._failing: set[str] = set()  # Channel keys
+
+    def step(self, key: str, callback: Callback | None) -> float | None:
+        "Make one attempt. Return the seconds to wait before the next, or None if there is nothing to do."
+        try:
+            claim = self._store.claim(f"channel {key}")
+            may_send = claim is not None
+        except StoreError:  # Where nobody can claim, a repeat is better than silence
+            claim, may_send = None, True
+        try:
+            job = next(iter(self._backlog.jobs(key=key)), None)
+            if job is None or not (job.delivery.url or callback):
+                return None
+            return self._attempt(job, callback) if may_send else 0.25
+        except StoreError:  # The outbox looks again in a few seconds
+            return None
+        finally:
+            if claim:
+                claim.release()
+
+    def _attempt(self, job: Job, callback: Callback | None) -> float:
+        delivery = replace(job.delivery, attempts=job.delivery.attempts + 1)
+        try:
+            _deliver(job, callback)
+        except BaseException as error:  # Even a callback's `sys.exit` must not end its courier
+            reason = redact(one_line(error, 2000))[:300].encode(errors="replace").decode()
+            return self._failed(job, replace(delivery, error=reason))
+        if delivery.key in self._failing and (delivery.url or delivery.error):
+            self._failing.discard(delivery.key)
+            _log.warning("Delivery to %s works again.", delivery.channel)
+        self._backlog.settle(job, replace(delivery, delivered=datetime.now(UTC)))
+        return 0
+
+    def _failed(self, job: Job, delivery: Delivery) -> float:
+        if delivery.key not in self._failing:
+            self._failing.add(delivery.key)
+            remedy = "`llmcam history --drop` gives up what waits."
+            _log.warning(
+                "Cannot deliver to %s, and will keep trying: %s (%s)", delivery.channel, delivery.error, remedy
+            )
+        self._backlog.settle(job, delivery)
+        stale = datetime.now(UTC) - _SHELF_LIFE
+        if job.stored and job.entry.posted < stale and delivery.attempts >= _FAIR_TRIAL:
+            lost = counted(drop_waiting(self._store, delivery.key, stale), "message")
+            _log.warning("Gave up %s for %s after a week: %s", lost, delivery.channel, delivery.error)
+        return 0 if set_aside(delivery) and not set_aside(job.delivery) else _backoff(delivery.attempts)
+
+# %% ../../nbs/delivery/04_courier.ipynb #e09f42c6
 class Couriers:
     "The threads that empty a backlog, one for each channel."
 
     def __init__(self, store: Store, backlog: Backlog) -> None:
         self.callbacks: dict[str, Callback] = {}  # By channel key
         self.closed = threading.Event()
-        self._store, self._backlog, self._lock = store, backlog, threading.Lock()
+        self._sender, self._lock = _Sender(store, backlog), threading.Lock()
         self._running: dict[str, tuple[threading.Thread, threading.Event]] = {}
-        self._failing: set[str] = set()
+
+    def attach(self, key: str, callback: Callback) -> Callable[[], None]:
+        "Make `callback` channel `key`. Returns what undoes that, unless another has taken its place."
+
+        def detach() -> None:
+            with self._lock:
+                if self.callbacks.get(key) is mine:
+                    del self.callbacks[key]
+
+        with self._lock:
+            mine = self.callbacks[key] = partial(callback)  # Unlike any other, even of the same function
+        self.wake(key)
+        return detach
 
     def wake(self, key: str, hurry: bool = True) -> None:
         "See that channel `key` has a courier. With `hurry`, one that is waiting tries at once."
@@ -79,11 +151,20 @@ class Couriers:
         with self._lock:
             return {key: thread for key, (thread, _) in self._running.items()}
 
+    def close(self, timeout: float) -> None:
+        "End the couriers for good."
+        self.closed.set()
+        deadline = time.monotonic() + timeout
+        for key, thread in self.threads().items():
+            self.wake(key)
+            if thread is not threading.current_thread():
+                thread.join(max(0, deadline - time.monotonic()))
+
     def _run(self, key: str, woken: threading.Event) -> None:
         try:
             while not self.closed.is_set():
                 woken.clear()
-                if (pause := self._step(key)) is not None:
+                if (pause := self._sender.step(key, self.callbacks.get(key))) is not None:
                     woken.wait(pause)
                     continue
                 with self._lock:
@@ -94,43 +175,3 @@ class Couriers:
             with self._lock:
                 if key in self._running and self._running[key][1] is woken:
                     del self._running[key]
-
-    def _step(self, key: str) -> float | None:
-        "Make one attempt. Return the seconds to wait before the next, or None if there is nothing to do."
-        try:
-            claim, may_send = (mine := self._store.claim(f"channel {key}")), mine is not None
-        except StoreError:  # Where nobody can claim, a repeat is better than silence
-            claim, may_send = None, True
-        try:
-            job = next(iter(self._backlog.jobs(key=key)), None)
-            if job is None or not (job.delivery.url or key in self.callbacks):
-                return None
-            return self._attempt(job) if may_send else 0.25
-        except StoreError:  # The outbox looks again in a few seconds
-            return None
-        finally:
-            if claim:
-                claim.release()
-
-    def _attempt(self, job: Job) -> float:
-        delivery = replace(job.delivery, attempts=job.delivery.attempts + 1)
-        callback = self.callbacks.get(delivery.key)
-        try:
-            if delivery.url:
-                _send_to_url(delivery.url, job)
-            elif callback:
-                _call(callback, job)
-            else:
-                return 0
-        except BaseException as error:  # Even a callback's `sys.exit` must not end its courier
-            reason = redact(one_line(error, 2000))[:300].encode(errors="replace").decode()
-            if delivery.key not in self._failing:
-                self._failing.add(delivery.key)
-                _log.warning("Cannot deliver to %s, and will keep trying: %s", delivery.channel, reason)
-            self._backlog.settle(job, delivery := replace(delivery, error=reason))
-            return 0 if set_aside(delivery) and not set_aside(job.delivery) else _backoff(delivery.attempts)
-        if delivery.key in self._failing and (delivery.url or delivery.error):
-            self._failing.discard(delivery.key)
-            _log.warning("Delivery to %s works again.", delivery.channel)
-        self._backlog.settle(job, replace(delivery, delivered=datetime.now(UTC)))
-        return 0

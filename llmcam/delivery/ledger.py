@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Message', 'Delivery', 'Entry', 'write_entry', 'write_attempt', 'read_history', 'set_aside', 'read_queue',
-           'read_waiting', 'waiting_channels']
+           'read_waiting', 'waiting_channels', 'drop_waiting']
 
 # %% ../../nbs/delivery/01_ledger.ipynb #6226a81d
 import hashlib
@@ -20,8 +20,9 @@ from ..base.store import Store, StoreError, utc
 from ..core.reports import Notification, Status, Stopped
 from .channels import channel_name
 
-# %% ../../nbs/delivery/01_ledger.ipynb #4a857177
+# %% ../../nbs/delivery/01_ledger.ipynb #ba015d6e
 Message = Notification | Status | Stopped
+_DROPPED = "dropped "  # Put before the key of a delivery that was given up
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,15 @@ class Delivery:
     def to_callback(cls, watch: str) -> "Delivery":
         return cls(f"callback {watch}", "callback")
 
+    @property
+    def dropped(self) -> bool:
+        "Whether it was given up, and will not be tried again."
+        return self.key.startswith(_DROPPED)
+
     def json(self) -> dict[str, Any]:
         "The delivery as plain data, without its URL."
-        delivered = self.delivered and _local(self.delivered)
-        return {"channel": self.channel, "delivered": delivered, "attempts": self.attempts, "error": self.error}
+        outcome = {"delivered": self.delivered and _local(self.delivered), "dropped": self.dropped}
+        return {"channel": self.channel, **outcome, "attempts": self.attempts, "error": self.error}
 
 
 @dataclass(frozen=True)
@@ -132,9 +138,10 @@ def read_history(store: Store, limit: int, watch: str | None = None) -> list[Ent
     sql = f"SELECT * FROM ({last}) LEFT JOIN deliveries ON message = seq ORDER BY seq, deliveries.rowid"
     return _read(store, sql, watch, max(limit, 0))
 
-# %% ../../nbs/delivery/01_ledger.ipynb #e9e3fad3
+# %% ../../nbs/delivery/01_ledger.ipynb #2b92e28b
 _PATIENCE = 3
-_WAITING = "FROM deliveries INDEXED BY deliveries_waiting CROSS JOIN messages ON message = seq WHERE delivered IS NULL"
+_OPEN = f"delivered IS NULL AND channel NOT LIKE '{_DROPPED}%'"
+_WAITING = f"FROM deliveries INDEXED BY deliveries_waiting CROSS JOIN messages ON message = seq WHERE {_OPEN}"
 
 
 def set_aside(delivery: Delivery) -> int:
@@ -155,4 +162,17 @@ def read_waiting(store: Store, watch: str | None = None) -> list[Entry]:
 
 def waiting_channels(store: Store) -> list[str]:
     "The keys of the channels for which something waits."
-    return [row[0] for row in store.rows("SELECT DISTINCT channel FROM deliveries WHERE delivered IS NULL")]
+    return [row[0] for row in store.rows(f"SELECT DISTINCT channel FROM deliveries WHERE {_OPEN}")]
+
+# %% ../../nbs/delivery/01_ledger.ipynb #7d86ae23
+def drop_waiting(
+    store: Store,
+    key: str | None = None,  # Of one channel; by default of all
+    before: datetime | None = None,  # Only what was posted earlier
+) -> int:
+    "Give up deliveries that wait, and return how many."
+    sql = f"""UPDATE deliveries SET channel = '{_DROPPED}' || channel, url = NULL
+              WHERE {_OPEN} AND (?1 IS NULL OR channel = ?1)
+              AND (?2 IS NULL OR (SELECT posted FROM messages WHERE seq = message) < ?2)"""
+    with store.transaction() as db:
+        return db.execute(sql, (key, before and utc(before))).rowcount

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Outbox', 'outbox']
 
-# %% ../../nbs/delivery/05_outbox.ipynb #d93154f5
+# %% ../../nbs/delivery/05_outbox.ipynb #592cec1c
 import sqlite3
 import threading
 import time
@@ -24,7 +24,7 @@ from ..base.words import clipped
 from ..core.reports import Notification
 from .backlog import Backlog, Job
 from .courier import Callback, Couriers
-from .ledger import Delivery, Entry, Message, read_history, set_aside, write_entry
+from .ledger import Delivery, Entry, Message, drop_waiting, read_history, set_aside, write_entry
 from .retention import prune
 
 # %% ../../nbs/delivery/05_outbox.ipynb #f561d92a
@@ -46,7 +46,27 @@ def _do_rounds(store: Store, backlog: Backlog, couriers: Couriers) -> None:
         if couriers.closed.wait(_ROUND_SECONDS) or not store.folder.is_dir():
             return
 
-# %% ../../nbs/delivery/05_outbox.ipynb #4a8ce02f
+# %% ../../nbs/delivery/05_outbox.ipynb #43445ba6
+def _worth_waiting_for(job: Job, couriers: Couriers) -> bool:
+    key = job.delivery.key
+    itself = couriers.threads().get(key) is threading.current_thread()
+    return bool(job.delivery.url) or (key in couriers.callbacks and not set_aside(job.delivery) and not itself)
+
+
+def _flush(backlog: Backlog, couriers: Couriers, timeout: float, watch: str | None) -> list[Job]:
+    deadline, hurry_at = time.monotonic() + timeout, 0.0
+    while True:
+        jobs = backlog.jobs(watch)
+        if time.monotonic() >= hurry_at:
+            hurry_at = time.monotonic() + 2
+            for key in {job.delivery.key for job in jobs}:
+                couriers.wake(key)
+        if time.monotonic() >= deadline or not any(_worth_waiting_for(job, couriers) for job in jobs):
+            backlog.catch_up()
+            return jobs
+        time.sleep(0.02 + len(jobs) / 2000)
+
+# %% ../../nbs/delivery/05_outbox.ipynb #f446dccc
 class Outbox:
     "Delivers the messages of one data folder."
 
@@ -84,15 +104,9 @@ class Outbox:
                 self._couriers.wake(delivery.key)
             self.start()
 
-    def attach(self, watch: str, callback: Callback) -> None:
-        "Make `callback` a channel for the alerts of `watch`. It first gets those that an earlier callback missed."
-        key = Delivery.to_callback(watch).key
-        self._couriers.callbacks[key] = callback
-        self._couriers.wake(key)
-
-    def detach(self, watch: str) -> None:
-        "Stop calling the callback of `watch`. What it has not had stays in the store."
-        self._couriers.callbacks.pop(Delivery.to_callback(watch).key, None)
+    def attach(self, watch: str, callback: Callback) -> Callable[[], None]:
+        "Give `callback` the alerts of `watch`, first those that an earlier one missed. Returns what undoes that."
+        return self._couriers.attach(Delivery.to_callback(watch).key, callback)
 
     def start(self) -> None:
         "Deliver whatever waits in this folder, whoever posted it, from now on."
@@ -104,44 +118,31 @@ class Outbox:
 
     def flush(self, timeout: float = 30, watch: str | None = None) -> list[str]:
         "Try at once, and for up to `timeout` seconds. Return a line for each delivery that still waits."
-        deadline, hurry_at = time.monotonic() + timeout, 0.0
-        while True:
-            try:
-                jobs = self._backlog.jobs(watch)
-            except StoreError as error:
-                return [f"Cannot tell what is still undelivered. {error}"]
-            if time.monotonic() >= hurry_at:
-                hurry_at = time.monotonic() + 2
-                for key in {job.delivery.key for job in jobs}:
-                    self._couriers.wake(key)
-            if time.monotonic() >= deadline or not any(map(self._worth_waiting_for, jobs)):
-                self._backlog.catch_up()
-                return [clipped(redact(str(job)), 600) for job in jobs]
-            time.sleep(0.02 + len(jobs) / 2000)
+        try:
+            left = _flush(self._backlog, self._couriers, timeout, watch)
+        except StoreError as error:
+            return [f"Cannot tell what is still undelivered. {error}"]
+        return [clipped(redact(str(job)), 600) for job in left]
 
     def history(self, limit: int = 50, watch: str | None = None) -> list[Entry]:
         "The last `limit` alerts and notices, newest last, with how their deliveries stand."
         return read_history(self.store, limit, watch)
 
+    def drop(self) -> int:
+        "Give up every stored delivery that waits, and return how many."
+        return drop_waiting(self.store)
+
+    @property
+    def closed(self) -> bool:
+        return self._couriers.closed.is_set()
+
     def close(self, timeout: float = 5) -> None:
         "End this outbox's threads for good. What waits stays in the store."
-        self._couriers.closed.set()
-        deadline, threads = time.monotonic() + timeout, self._couriers.threads()
-        for key in threads:
-            self._couriers.wake(key)
-        for thread in {*threads.values(), self._rounds} - {threading.current_thread()}:
-            if thread:
-                thread.join(max(0, deadline - time.monotonic()))
+        self._couriers.close(timeout)
+        if self._rounds:
+            self._rounds.join(timeout)
 
-    def _worth_waiting_for(self, job: Job) -> bool:
-        "Not so for a callback that is absent, that keeps raising, or that is itself the one who waits."
-        key = job.delivery.key
-        if job.delivery.url:
-            return True
-        itself = self._couriers.threads().get(key) is threading.current_thread()
-        return key in self._couriers.callbacks and not set_aside(job.delivery) and not itself
-
-# %% ../../nbs/delivery/05_outbox.ipynb #3a9b1905
+# %% ../../nbs/delivery/05_outbox.ipynb #71739cfc
 _outboxes: dict[Path, Outbox] = {}
 _lock = threading.Lock()
 
@@ -150,6 +151,6 @@ def outbox() -> Outbox:
     "This process's outbox for the home folder."
     with _lock:
         folder = home()
-        if folder not in _outboxes or _outboxes[folder]._couriers.closed.is_set():
+        if folder not in _outboxes or _outboxes[folder].closed:
             _outboxes[folder] = Outbox(Store(folder))
         return _outboxes[folder]

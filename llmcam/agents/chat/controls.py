@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['list_alerts', 'Controls']
 
-# %% ../../../nbs/agents/chat/20_controls.ipynb #29e08d11
+# %% ../../../nbs/agents/chat/20_controls.ipynb #902c51e7
 from .desk import NO_WATCH, Desk
-from ..watching.lookout import in_view
+from ..watching.sights import in_view
 from ...base.words import clipped, counted
 from ...core.fn_to_schema import Tool, function_schema
 from ...core.reports import Notification

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Processor', 'Ask', 'Use']
 
-# %% ../../../nbs/agents/trees/01_actions.ipynb #b82910b2
+# %% ../../../nbs/agents/trees/01_actions.ipynb #f913d322
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from py_trees.common import Access, Status
 
 from .steps import Slow
@@ -37,7 +38,7 @@ def _conversation(value: Any) -> list[Message]:
         raise LLMCamError(f"The input must hold a user's message, in at most {_PROMPT} characters. Shorten it.")
     return system + kept
 
-# %% ../../../nbs/agents/trees/01_actions.ipynb #19c4e518
+# %% ../../../nbs/agents/trees/01_actions.ipynb #1554c57b
 Processor = Callable[["Ask", Any], Any]
 
 
@@ -64,13 +65,13 @@ class Ask(Slow):
     def _work(self) -> Callable[[], str]:
         value = self._fill(self._prompt) if self._prompt else self._read(self.input_key)
         messages = _conversation(self._before(self, value) if self._before else value)
-        model, spend = self._model or choose_model(self.host.model), self.host.spend
+        model, spend = self._model or choose_model(self._host.model), self._host.spend
         return lambda: spend(lambda: model.reply(messages)).content.strip()
 
     def _finish(self, result: str) -> Status:
         return super()._finish(self._after(self, result) if self._after else result)
 
-# %% ../../../nbs/agents/trees/01_actions.ipynb #6bbb3eab
+# %% ../../../nbs/agents/trees/01_actions.ipynb #4c784a24
 class Use(Slow):
     "Call a tool."
 
@@ -101,4 +102,4 @@ class Use(Slow):
 
     def _finish(self, result: Any) -> Status:
         super()._finish(result)
-        return Status.FAILURE if result is False else Status.SUCCESS
+        return Status.FAILURE if isinstance(result, bool | np.bool_) and not result else Status.SUCCESS

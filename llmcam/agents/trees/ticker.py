@@ -5,11 +5,10 @@
 # %% auto #0
 __all__ = ['Ticker']
 
-# %% ../../../nbs/agents/trees/04_ticker.ipynb #53e23f6f
-import logging
+# %% ../../../nbs/agents/trees/04_ticker.ipynb #7489ba05
 import threading
-import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,21 +16,22 @@ from py_trees.behaviour import Behaviour
 from py_trees.common import Status
 
 from .outline import in_words
-from .sightings import Sighting, WaitFor
-from .steps import Host, Slow, earlier
+from .sightings import WaitFor, inboxes
+from .steps import Host, Slow, earlier, ready
 from ..watching.grounding import Grounding
-from ..watching.lookout import Lookout, Sight, in_view
+from ..watching.lookout import Lookout
+from ..watching.sights import Sight, in_view
+from ..watching.subagent import alert
 from ..watching.triggers import CameraPlan, CameraTrigger
 from ...base.errors import LLMCamError
 from ...base.redaction import redact
-from ...base.words import clipped, counted
+from ...base.words import clipped, counted, listed
 from ...core.reports import Notification, Planned
 from ...core.waiting import Event
 from ...vision.camera import Camera
-from ...vision.drawing import save_snapshot
 from ...vision.scene import Scene
 
-# %% ../../../nbs/agents/trees/04_ticker.ipynb #8f5f0be6
+# %% ../../../nbs/agents/trees/04_ticker.ipynb #fae882ea
 class _TreePlan(CameraPlan):
     steps: str = ""
 
@@ -51,37 +51,25 @@ def _ground(
 ) -> tuple[Planned, dict[WaitFor, Sequence[CameraTrigger]]]:
     "The plan of a tree, and the triggers that each `WaitFor` has in it."
     triggers, notes = {}, list[str]()
-    for node in root.iterate():
-        if isinstance(node, WaitFor):
-            planned = grounding.ground(CameraPlan.model_validate({"triggers": [node._trigger]}))
-            assert isinstance(planned.plan, CameraPlan)
-            triggers[node], notes = planned.plan.triggers, [*notes, *planned.notes]
-            node.name = node._words(triggers[node])
-            if node._about and not all(trigger.labels for trigger in triggers[node]):
-                raise LLMCamError(
-                    f"The detector cannot follow {node._trigger.labels}. Use its labels, or drop `about`."
-                )
+    for node, inbox in inboxes(root).items():
+        planned = grounding.ground(CameraPlan.model_validate({"triggers": [inbox.trigger]}))
+        assert isinstance(planned.plan, CameraPlan)
+        triggers[node], notes = planned.plan.triggers, [*notes, *planned.notes]
+        node.name = inbox.words(triggers[node])
+        if inbox.about and not all(trigger.labels for trigger in triggers[node]):
+            unknown = listed([repr(label) for label in inbox.trigger.labels], "or")
+            raise LLMCamError(f"The detector cannot follow {unknown}. Use its labels, or drop `about`.")
     every = list(dict.fromkeys(trigger for each in triggers.values() for trigger in each))
     plan = _TreePlan.model_construct(triggers=every, steps=in_words(root)).with_limit(limit)
     return Planned(plan, tuple(dict.fromkeys(notes))), triggers
 
-# %% ../../../nbs/agents/trees/04_ticker.ipynb #a0a6ad03
-def _alert(words: str, event: Event, unchecked: bool, why: str) -> Notification:
-    sight, snapshot = event.evidence, None
-    try:
-        snapshot = save_snapshot(sight.picture()) if sight and sight.scene.frame else None
-    except LLMCamError as error:
-        logging.getLogger("llmcam").warning("%s", error)
-    words = clipped(redact(words).encode(errors="replace").decode(), 1000)
-    message = words if event.text in words else f"{words} {event.text}".strip()
-    return Notification(uuid.uuid4().hex, event.t, event.time, message, snapshot, unchecked, why)
-
-# %% ../../../nbs/agents/trees/04_ticker.ipynb #217d1d72
+# %% ../../../nbs/agents/trees/04_ticker.ipynb #ebb5d6fd
 class _Dealer(Lookout):
     "Brings a tree's steps up to date with the camera."
 
     def __init__(self, root: Behaviour, camera: Camera, ask: Callable[[np.ndarray, str], bool], limit: int | None):
-        super().__init__(camera, ask, [n._tool for n in root.iterate() if isinstance(n, WaitFor) and n._tool])
+        self._inboxes = inboxes(root)
+        super().__init__(camera, ask, [inbox.tool for inbox in self._inboxes.values() if inbox.tool])
         self._planned, self._waits = _ground(root, self.grounding, limit)
         self.root, self.plan = root, self._planned.plan
         self.host = Host(notice=self.notice, stir=self._backlog.stirred.set)
@@ -109,25 +97,40 @@ class _Dealer(Lookout):
             scene = self.host.scene = self._previous
             sure = scene and scene.usable and scene is not self._heard and not self._asker.questions
             self.host.present = frozenset(thing.id for thing in scene.things) if scene and sure else None
-            sightings = [Sighting._of(self._backlog.events.popleft()) for _ in range(len(self._backlog.events))]
-        for sighting in sightings:
+            events = [self._backlog.events.popleft() for _ in range(len(self._backlog.events))]
+        for event in events:
             for node, triggers in self._waits.items():
-                if sighting._event.trigger in triggers:
-                    self._queue(node, sighting)
+                if event.trigger in triggers:
+                    self._queue(node, event)
 
-    def _queue(self, node: WaitFor, sighting: Sighting) -> None:
-        first = not any(isinstance(step, WaitFor) for step in earlier(node))
-        if first and len(node._queue) == node._queue.maxlen and not self._behind:
+    def _queue(self, node: WaitFor, event: Event) -> None:
+        first, queue = not any(isinstance(step, WaitFor) for step in earlier(node)), self._inboxes[node].events
+        if first and len(queue) == queue.maxlen and not self._behind:
             self._behind = True
             self.notice("overloaded", f"The routine is behind, and misses events of [{node.name}]. Narrow that step.")
-        node._queue.append(sighting)
+        queue.append(event)
+
+    def _taken(self) -> list[int]:
+        "Changes whenever a node takes an event."
+        return [inbox.takes for inbox in self._inboxes.values()]
 
     def _forget(self) -> None:
         self._behind = False
-        for node in self._waits:
-            node._queue.clear()
+        for inbox in self._inboxes.values():
+            inbox.events.clear()
 
-# %% ../../../nbs/agents/trees/04_ticker.ipynb #e89bee90
+    def _alert(self, words: str, event: Event | None, unchecked: bool) -> Notification:
+        "A step's words, with the facts and the picture of `event`, or else of the present view."
+        why = event.trigger.words() if event else ""
+        if event is None:
+            scene, (t, now) = self.host.scene, self.now()
+            view = f"{in_view(scene) if scene else 'unknown'} ({self.camera.name}, {now.astimezone():%H:%M:%S})"
+            event = Event(t, now, self._planned.plan.triggers[0], f"In view: {view}.", scene and Sight(scene))
+        words = clipped(redact(words).encode(errors="replace").decode(), 1000)
+        message = words if event.text in words else f"{words} {event.text}".strip()
+        return alert(replace(event, unchecked=unchecked), message, why)
+
+# %% ../../../nbs/agents/trees/04_ticker.ipynb #f9c94b84
 _TICKS = 500  # The most for one look
 
 
@@ -163,14 +166,14 @@ class Ticker(_Dealer):
 
     def _settle(self, patient: bool) -> None:
         for _ in range(_TICKS):
-            taken = [node._taken for node in self._waits]
+            taken = self._taken()
             self._tick()
             busy = any(node.status == Status.SUCCESS for node in self._waits)
             working = [n for n in self.root.iterate() if isinstance(n, Slow) and n.status == Status.RUNNING]
             if working and patient:
-                while not (self._closed or all(node.ready(0.1) for node in working)):
+                while not (self._closed or all(ready(node, 0.1) for node in working)):
                     pass
-            elif not (busy and self.root.status != Status.RUNNING) and taken == [n._taken for n in self._waits]:
+            elif not (busy and self.root.status != Status.RUNNING) and taken == self._taken():
                 return None if busy or working else self._forget()
             if self._closed:
                 break
@@ -189,12 +192,7 @@ class Ticker(_Dealer):
     def _send(self, words: str, event: Event | None, unchecked: bool) -> None:
         if self._closed or self.paused:
             return
-        plan, scene, (t, now) = self._planned.plan, self.host.scene, self.now()
-        view = f"In view: {in_view(scene) if scene else 'unknown'} ({self.camera.name}, {now.astimezone():%H:%M:%S})."
-        why = event.trigger.words() if event else ""
         self._alerts += 1
-        self.listener(
-            _alert(words, event or Event(t, now, plan.triggers[0], view, scene and Sight(scene)), unchecked, why)
-        )
-        if self._alerts == plan.max_notifications:
+        self.listener(self._alert(words, event, unchecked))
+        if self._alerts == self._planned.plan.max_notifications:
             self._end(f"{counted(self._alerts, 'notification')} sent, as asked")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Entry', 'Diary', 'save_picture']
 
-# %% ../../../nbs/agents/watching/17_diary.ipynb #a834e103
+# %% ../../../nbs/agents/watching/17_diary.ipynb #39c0a1e3
 import os
 import tempfile
 from collections import Counter
@@ -15,7 +15,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from .events import troubles
-from .lookout import Sight
+from .sights import Sight
 from ...base.words import counted, one
 from ...memory.memories import Memory
 from ...vision.drawing import jpeg

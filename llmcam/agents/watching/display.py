@@ -5,19 +5,19 @@
 # %% auto #0
 __all__ = ['cost_line', 'watch_card', 'show_live']
 
-# %% ../../../nbs/agents/watching/14_display.ipynb #e69e6d3b
+# %% ../../../nbs/agents/watching/14_display.ipynb #54a36ebc
 import threading
 import time
 from typing import TYPE_CHECKING
 
-from .lookout import in_view
+from .sights import in_view
 from ...base.cards import aside, card, stack, text
 from ...base.words import counted
 
 if TYPE_CHECKING:
     from llmcam.agents.watching.watch import Watch
 
-# %% ../../../nbs/agents/watching/14_display.ipynb #dab0c249
+# %% ../../../nbs/agents/watching/14_display.ipynb #cbada701
 _ALERTS = 3
 
 
@@ -26,8 +26,8 @@ def cost_line(model: str, calls: int, tokens: int) -> str:
     return f"{counted(calls, 'call')} to {model} · {tokens:,} prompt tokens"
 
 
-def watch_card(watch: "Watch") -> str:
-    "`watch` as it stands, in HTML."
+def watch_card(watch: "Watch", model: str) -> str:
+    "`watch` as it stands, in HTML. `model` is its model's name."
     scene, alerts = watch.camera.latest, watch.notifications[-_ALERTS:]
     now = watch.declined or watch.stopped or (f"In view: {in_view(scene)}." if scene else "")
     sent = counted(watch.sent, "alert") + (f", the last {len(alerts)} shown" if 0 < len(alerts) < watch.sent else "")
@@ -37,19 +37,19 @@ def watch_card(watch: "Watch") -> str:
         text(watch.plan or ""),
         stack(alert._repr_html_() for alert in alerts),
         text(now),
-        aside(f"{sent} · {cost_line(watch.model.name, *watch.cost)}"),
+        aside(f"{sent} · {cost_line(model, *watch.cost)}"),
     )
 
-# %% ../../../nbs/agents/watching/14_display.ipynb #dd01ab3a
+# %% ../../../nbs/agents/watching/14_display.ipynb #670dfbd6
 _live: set[str] = set()
 
 
-def show_live(watch: "Watch") -> None:
+def show_live(watch: "Watch", model: str) -> None:
     "Display `watch`, and in a Jupyter kernel keep that output up to date."
     from IPython import display, get_ipython
 
     def bundle() -> dict[str, str]:
-        return {"text/html": watch_card(watch), "text/plain": repr(watch)}
+        return {"text/html": watch_card(watch, model), "text/plain": repr(watch)}
 
     def refresh(shown: dict[str, str], ended: bool = False) -> None:
         while not ended:

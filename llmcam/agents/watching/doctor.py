@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['Finding', 'checkup']
 
-# %% ../../../nbs/agents/watching/21_doctor.ipynb #8c0706af
+# %% ../../../nbs/agents/watching/21_doctor.ipynb #49996982
 import re
 import shutil
 import tempfile
-import threading
 import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +22,7 @@ from pathlib import Path
 
 import cv2
 
+from ...base.background import in_background
 from ...base.config import Config, channel_urls, config, config_path, setting
 from ...base.errors import LLMCamError, need, one_line
 from ...base.redaction import redact
@@ -39,7 +39,7 @@ from ...vision.demo import demo_image
 from ...vision.opening import open_source
 from ...vision.weights import load_detector
 
-# %% ../../../nbs/agents/watching/21_doctor.ipynb #72e8a02f
+# %% ../../../nbs/agents/watching/21_doctor.ipynb #7781445c
 @dataclass(frozen=True)
 class Finding:
     "The result of one check. Its text is safe to show."
@@ -52,15 +52,7 @@ class Finding:
 
 
 def _check(area: str, name: str, check: Callable[[], str], remedy: str, seconds: float = 30) -> Finding:
-    outcome: Future[str] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(check())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="llmcam doctor", daemon=True).start()
+    outcome = in_background("llmcam doctor", check)
     name = clipped(redact(name), 80)
     if not wait([outcome], seconds).done:
         return Finding(area, name, False, f"It gave no answer in {seconds:g} s.", remedy)
@@ -188,7 +180,7 @@ def _channels(settings: Config, send: bool) -> Iterator[Finding]:
         remedy = "Check the URL, its password or token, and that the service can be reached."
         yield _check("channel", names.get(url) or channels.channel_name(url), partial(_channel, url, send), remedy, 70)
 
-# %% ../../../nbs/agents/watching/21_doctor.ipynb #aebdf0e5
+# %% ../../../nbs/agents/watching/21_doctor.ipynb #7e3c875e
 def checkup(
     cameras: Sequence[str] = (),  # Names or sources. By default those in the settings file, or else webcam 0.
     send: bool = False,  # Whether each channel gets a test message
@@ -200,9 +192,7 @@ def checkup(
     if folder.ok:
         yield (store := _check("data", "store", _store, elsewhere, 60))
         if store.ok:
-            remedy = (
-                "Check that the channel works; they are sent again while a watch runs. `llmcam history` lists them."
-            )
+            remedy = "Check the channel; a running watch tries again. `llmcam history` lists them, and --drop gives up."
             yield _check("data", "outbox", _undelivered, remedy)
     if not file.ok:
         return

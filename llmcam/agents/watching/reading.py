@@ -102,7 +102,7 @@ def _where(text: str, trigger: dict[str, Any], grounding: Grounding) -> dict[str
     )
     return where | ({"zone": zones[0]} if zones else {})
 
-# %% ../../../nbs/agents/watching/07_reading.ipynb #988a30d6
+# %% ../../../nbs/agents/watching/07_reading.ipynb #ef0a33b7
 _WHEN = "(?:when|once|if|as soon as|the moment|after)"
 _UNTIL = (
     rf"\b(?:until|till?|bis|hasta que|(?:you can )?{STOPPING}(?: watching| it)? {_WHEN}) (?!\d)([^,.;]+)"
@@ -113,6 +113,15 @@ _LACK = (
     r"|un\w+(ed|en)|desert\w+|vacant|free|clear|since|lack\w*|\w+less"
     r"|disappear\w*|vanish\w*|left|leaves|hasnt|havent|isnt|doesnt|quiet|dead)\b"
 )
+_MOVING = (
+    r"\b(walk|dr[io]v|r[io]d|go|went|head|pull|wander|fl[iye]|sail|roll|speed|cycl|mov|sneak|slip|step|storm|r[ua]n)\w*"
+)
+_GOING = rf"{_MOVING} (away|(off|out)(?! (of|from|on|onto|into|the)\b)|out of (view|sight|the (frame|picture|room)))\b"
+_COMING = r"\b(com(e|es|ing)|arriv\w+|enter\w*|appear\w*|return\w*|back|up|past|(in|by)(?! the)|or)\b"
+
+
+def _only_going(text: str) -> bool:
+    return bool(re.search(_GOING, text)) and not re.search(_COMING, text)
 
 
 def _split(text: str, grounding: Grounding) -> tuple[str, str | None]:
@@ -122,7 +131,7 @@ def _split(text: str, grounding: Grounding) -> tuple[str, str | None]:
     event = (clause[1] or clause[2]) if clause else ""
     return (rest, event) if rest and grounding.vocabulary.mentioned(event) else (text, None)
 
-# %% ../../../nbs/agents/watching/07_reading.ipynb #38eeafcd
+# %% ../../../nbs/agents/watching/07_reading.ipynb #011953af
 _CANNOT = {
     "makes a sound": "llmcam has pictures but no sound. Ask for something that can be seen.",
     "smells": "A camera cannot smell or feel. Ask for something that can be seen.",
@@ -163,7 +172,7 @@ class CameraReader(Reader):
             else []
         )
         numbers = [n for n in (*found.numbers, *implied) if using in (None, n)]
-        plain = "" if using else "|appears|disappears"
+        plain = "" if using else "|disappears" if _only_going(found.text) else "|appears|disappears"
         plain += f"|is missing for {time}" if re.search(_LACK, found.text) or _foreign(found.text) else ""
         verb = f"(stays for {time}|count is {comparing(found, numbers)}{plain})"
         known = self._grounding.vocabulary.mentioned(found.text)

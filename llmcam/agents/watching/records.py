@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Spec', 'Progress', 'Record', 'interrupted']
 
-# %% ../../../nbs/agents/watching/09_records.ipynb #d38805f0
+# %% ../../../nbs/agents/watching/09_records.ipynb #bc6d19f9
 import logging
 import sqlite3
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -48,7 +48,7 @@ class Progress(BaseModel):
     prompt_tokens: int = 0
     budget_day: tuple[float, int, int] | None = None
 
-# %% ../../../nbs/agents/watching/09_records.ipynb #80af405a
+# %% ../../../nbs/agents/watching/09_records.ipynb #2f8ea3fb
 _WRITE = """INSERT INTO watches (id, created, request, camera, spec, progress, sent, ended)
 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
 ON CONFLICT (id) DO UPDATE SET request = ?3, spec = ?5, progress = ?6, sent = ?7, ended = ?8"""
@@ -90,7 +90,7 @@ class Record:
             held.release()
 
 
-def interrupted() -> Iterator[Record]:
+def interrupted(only: Callable[[Spec], bool] = lambda spec: True) -> Iterator[Record]:
     "The watches that never ended and that nobody runs, oldest first. The caller owns each, and must release it."
     store = Store()
     for (id,) in store.rows("SELECT id FROM watches WHERE ended IS NULL ORDER BY created"):
@@ -105,7 +105,7 @@ def interrupted() -> Iterator[Record]:
             except ValidationError:
                 record.ended = "damaged"
                 logging.getLogger("llmcam").warning("The stored watch %r is damaged. Start it anew.", row["request"])
-            if record.ended:
+            if record.ended or not only(record.spec):
                 record.release()
             else:
                 yield record
