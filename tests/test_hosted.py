@@ -60,6 +60,28 @@ def test_pictures_pass_and_secrets_do_not(serve_model):
     assert (reply.content, reply.prompt_tokens) == ("A cat.", len(json.dumps(sent) + "[]") // 4)
 
 
+def test_half_an_emoji_or_a_password_in_a_call_does_not_end_the_conversation(serve_model):
+    server = serve_model(lambda body: "Hi.")
+    asked = Reply(calls=(Call("add", '{"a": "\ud83d rtsp://me:hunter2@cam/"}', id="1"),)).message()
+    parts = {"role": "user", "content": [{"type": "text", "text": "\ud83d"}]}
+    assert HostedModel().reply([parts, asked, RESULT], [ADD]).content == "Hi."
+    assert "hunter2" not in json.dumps(server.requests)
+
+
+def test_a_server_that_lists_null_has_no_model(serve_model, monkeypatch):
+    serve_model(lambda body: "Hi.")
+    monkeypatch.setattr("llmcam.llm.hosted.persist", lambda request, deadline: {"object": "list", "data": None})
+    assert "Load one" in failure(HostedModel())
+
+
+def test_a_proxy_setting_that_the_client_refuses_is_one_line(serve_model, monkeypatch):
+    server = serve_model(lambda body: "Hi.")
+    for name in ("no_proxy", "NO_PROXY", "all_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("ALL_PROXY", server.url.replace("http:", "socks:"))  # As some desktops spell it
+    assert "Check ALL_PROXY" in failure(HostedModel(DEFAULT_MODEL))
+
+
 def test_a_wrong_guess_costs_one_request(serve_model):
     def answer(body):
         if "max_tokens" in body:

@@ -218,7 +218,7 @@ def test_a_taken_port_or_a_missing_extra_is_one_line(monkeypatch):
         with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(LLMCamError, match=r"Port \d+ is in use"):
             serve(assistant, port=taken.getsockname()[1])
         monkeypatch.setitem(sys.modules, "fastapi", None)
-        with pytest.raises(LLMCamError, match=r"pip install .*\[web\]"):
+        with pytest.raises(LLMCamError, match='pip install "fastapi'):
             serve(assistant, port=0)
 
 

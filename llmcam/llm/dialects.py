@@ -82,9 +82,13 @@ def read_reply(
     unique = [replace(c, id=Call(c.name).id) if c.id in ids[:i] else c for i, c in enumerate(calls)]
     return Reply(content, tuple(unique), int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0))
 
-# %% ../../nbs/llm/03_dialects.ipynb #670e573b
+# %% ../../nbs/llm/03_dialects.ipynb #0be3a1a1
+def _sendable(text: str) -> str:
+    return redact(text).encode(errors="replace").decode()  # Half an emoji has no form in UTF-8
+
+
 def _mended(call: Mapping[str, Any]) -> dict[str, Any]:
-    name, arguments = call["function"]["name"], call["function"]["arguments"]
+    name, arguments = call["function"]["name"], _sendable(call["function"]["arguments"])
     function = {
         "name": re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64],
         "arguments": arguments if isinstance(_loads(arguments), dict) else "{}",
@@ -97,9 +101,9 @@ def wire_message(message: Message) -> Message:
     sent = {key: message[key] for key in ("role", "name", "tool_call_id") if message.get(key)}
     content = message.get("content") or ""
     if isinstance(content, str):
-        sent["content"] = redact(content).encode(errors="replace").decode()
+        sent["content"] = _sendable(content)
     else:
-        sent["content"] = [{**part, "text": redact(part["text"])} if "text" in part else part for part in content]
+        sent["content"] = [{**part, "text": _sendable(part["text"])} if "text" in part else part for part in content]
     if calls := message.get("tool_calls"):
         sent |= {"content": sent["content"] or None, "tool_calls": [_mended(call) for call in calls]}
     return sent

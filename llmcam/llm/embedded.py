@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['EmbeddedModel']
 
-# %% ../../nbs/llm/09_embedded.ipynb #d5497292
+# %% ../../nbs/llm/09_embedded.ipynb #124b8106
 import json
 import re
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..base.errors import need, one_line
+from ..base.background import in_background
+from ..base.errors import LLMCamError, one_line, require
 from ..base.words import clipped
 from .hub import at_hand, converted
 from .model import Call, Message, Model, ModelError, Reply, Schema, text_of
@@ -145,12 +145,12 @@ def _parse(written: Reply) -> Reply:
     found = re.match(r'<tool_call>\[\{"name": "([^"]+)", "arguments": (.*?)(\}\]</tool_call>)?$', written.content, re.S)
     return replace(written, content="", calls=(Call(found[1], found[2]),)) if found else written
 
-# %% ../../nbs/llm/09_embedded.ipynb #c9782359
+# %% ../../nbs/llm/09_embedded.ipynb #8efb41de
 _WAIT = 600  # Seconds to wait for one's turn
 
 
 class EmbeddedModel(Model):
-    "A hub model, or a folder, run in this process."
+    "A hub model, or a folder, run on this machine."
 
     def __init__(self, name: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"):
         self.name = name
@@ -184,15 +184,18 @@ class EmbeddedModel(Model):
         "Begin to load it, unless it would have to be downloaded."
 
         def load() -> None:
-            with self._lock, suppress(Exception):  # The first reply meets the same trouble, and reports it.
+            with self._lock:  # If this fails, the first reply meets the same trouble, and reports it.
                 if at_hand(self.name):
                     self._loaded()
 
-        threading.Thread(target=load, name="llmcam loading", daemon=True).start()
+        in_background("llmcam loading", load)
 
     def _loaded(self) -> Worker:
         if not (self._writer and self._writer.alive):
-            need("llguidance", "local")  # Before a download of gigabytes
+            try:
+                require("llguidance", "local")  # Before a download of gigabytes
+            except LLMCamError as error:
+                raise ModelError(f"Set OPENAI_API_KEY or OPENAI_BASE_URL, or add the embedded model: {error}") from None
             self._writer = Worker("llmcam.llm.writer:Writer", converted(self.name, "text-generation-with-past"))
         return self._writer
 
@@ -202,6 +205,6 @@ class EmbeddedModel(Model):
         try:
             return self._loaded().call(method, *arguments)
         except Exception as error:
-            raise ModelError(one_line(error, 400)) from error
+            raise ModelError(one_line(error, 500)) from error
         finally:
             self._lock.release()

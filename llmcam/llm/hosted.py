@@ -5,14 +5,12 @@
 # %% auto #0
 __all__ = ['DEFAULT_MODEL', 'endpoint', 'HostedModel']
 
-# %% ../../nbs/llm/02_hosted.ipynb #76b89114
+# %% ../../nbs/llm/02_hosted.ipynb #b4194a6a
 import contextlib
 import json
 import re
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -21,94 +19,13 @@ from urllib.parse import urlsplit
 from ..base.config import setting
 from ..base.errors import LLMCamError, one_line
 from ..base.redaction import redact, remember_secret
-from .dialects import read_error, read_reply, wire_message
+from .dialects import read_reply, wire_message
+from .exchange import Refusal, Unreachable, exchange, persist
 from .model import Message, Model, ModelError, Reply, Schema, text_of
 from .responses import read_response, write_request
 
-# %% ../../nbs/llm/02_hosted.ipynb #2f16a20c
+# %% ../../nbs/llm/02_hosted.ipynb #5fe02349
 DEFAULT_MODEL = "gpt-6-luna"
-_QUOTA = r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded"
-_NEEDS_RESPONSES = r"reasoning_effort|v1/responses|Responses API|not a chat model"
-_OVERFLOW = r"context[ _](length|size|window)|prompt is too long|maximum number of tokens"
-
-
-def _diagnose(status: int, text: str) -> tuple[str, bool]:
-    "What to tell the user of a refusal, and whether it may pass by itself."
-    if status == 402 or re.search(_QUOTA, text):
-        return "The account's quota is used up. Add credit, or choose another model.", False
-    if status == 401 or re.search(r"api[ _]key", text, re.I) and status < 429:
-        return "The API key was refused. Check OPENAI_API_KEY.", False
-    if status == 429 or "rate_limit_exceeded" in text:
-        return "The model's rate limit is reached. Wait a little, or run fewer watches.", True
-    if status == 413 or re.search(_OVERFLOW, text, re.I):
-        return "The conversation is too long for the model. Shorten it, or raise the server's context length.", False
-    if status >= 500 or status in (408, 409) or "server_error" in text:
-        return "The model's server is in trouble. Try again later.", True
-    if re.search(_NEEDS_RESPONSES, text):
-        return f"This model needs the Responses API, which failed here. Try {DEFAULT_MODEL}.", False
-    if status in (403, 404):
-        return "The model was not found, or is not open to this key. Check its name and OPENAI_BASE_URL.", False
-    return "The model's server refused the request. Check that the model can call tools.", False
-
-
-class _Refusal(ModelError):
-    "A server's answer that is no reply."
-
-    def __init__(self, status: int, body: Any, retry_after: str = ""):
-        words, codes = read_error(body)
-        self.status, self.text = status, f"{words} {codes}"
-        self.pause = float(retry_after) if re.fullmatch(r"\d+(\.\d+)?", retry_after) else None
-        advice, self.transient = _diagnose(status, self.text)
-        super().__init__(f"{advice} (HTTP {status}: {redact(words)[:150]})")
-
-# %% ../../nbs/llm/02_hosted.ipynb #c60495e1
-class _Unreachable(ModelError):
-    "No connection to the server."
-
-
-def _exchange(request: Callable[..., Any], deadline: float) -> Any:
-    "The JSON that `request`, a streaming method of the client, fetches. Raises `TimeoutError` at `deadline`."
-    import openai
-
-    left, data = max(deadline - time.monotonic(), 0.001), bytearray()
-    outcome: Future[None] = Future()
-
-    def fetch() -> None:
-        try:
-            with request(timeout=openai.Timeout(left + 1, connect=5)) as response:
-                for chunk in response.iter_bytes():
-                    data.extend(chunk)
-                    if time.monotonic() > deadline or len(data) > 10_000_000:
-                        raise TimeoutError
-            outcome.set_result(None)
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=fetch, name="model request", daemon=True).start()
-    if not wait([outcome], left).done or isinstance(error := outcome.exception(), TimeoutError):
-        raise TimeoutError
-    if isinstance(error, openai.APIStatusError):
-        raise _Refusal(error.status_code, error.body, error.response.headers.get("retry-after", ""))
-    if isinstance(error, TypeError | ValueError):
-        raise ModelError(f"The request cannot be sent ({redact(one_line(error))}). Messages must be plain JSON.")
-    if error:
-        raise _Unreachable(one_line(error.__cause__ or error))
-    return json.loads(data)
-
-
-def _persist(request: Callable[..., Any], deadline: float) -> Any:
-    "`_exchange`, tried twice more where the fault may pass within 20 s and time allows."
-    for backoff in (0.5, 1.0):
-        try:
-            return _exchange(request, deadline)
-        except (_Refusal, _Unreachable) as error:
-            pause = error.pause if isinstance(error, _Refusal) and error.pause is not None else backoff
-            if (isinstance(error, _Refusal) and not error.transient) or pause >= min(deadline - time.monotonic(), 20):
-                raise
-            time.sleep(pause)
-    return _exchange(request, deadline)
-
-# %% ../../nbs/llm/02_hosted.ipynb #1ba9916b
 _Choices = dict[str, list[dict[str, Any]]]  # By the words that a refusal would use: the fields to try, in order
 
 
@@ -121,7 +38,7 @@ def _first_guess(name: str) -> _Choices:
     }
 
 
-def _next_guess(choices: _Choices, refusal: _Refusal) -> _Choices | None:
+def _next_guess(choices: _Choices, refusal: Refusal) -> _Choices | None:
     for words, options in choices.items():
         if refusal.status in (400, 422) and len(options) > 1 and re.search(words, refusal.text, re.I):
             return choices | {words: options[1:]}
@@ -131,11 +48,12 @@ def _next_guess(choices: _Choices, refusal: _Refusal) -> _Choices | None:
 def _fields(choices: _Choices) -> dict[str, Any]:
     return {key: value for options in choices.values() for key, value in options[0].items()}
 
-# %% ../../nbs/llm/02_hosted.ipynb #0c9ec70b
+# %% ../../nbs/llm/02_hosted.ipynb #c0e0c538
 _OPENAI = "https://api.openai.com/v1"
 
 
 def endpoint(base_url: str | None, api_key: str | None) -> tuple[str, str]:
+    "The server's address and key: these, or else the settings'."
     url = (base_url or setting("base_url") or "").strip().rstrip("/") or _OPENAI
     key = (api_key or setting("api_key") or "").strip()
     try:
@@ -155,12 +73,12 @@ def endpoint(base_url: str | None, api_key: str | None) -> tuple[str, str]:
         remember_secret(key)
     return url, key or "none"
 
-# %% ../../nbs/llm/02_hosted.ipynb #c3c3055d
+# %% ../../nbs/llm/02_hosted.ipynb #9781c785
 def _discover(client: Any, url: str, send: Callable[..., Any]) -> str:
     try:
-        names = [str(model["id"]) for model in send(client.models.list)["data"]]
-    except (_Refusal, ValueError, LookupError, TypeError) as error:
-        if isinstance(error, _Refusal) and (error.transient or error.status == 401):
+        names = [str(model["id"]) for model in send(client.models.list)["data"] or ()]
+    except (Refusal, ValueError, LookupError, TypeError) as error:
+        if isinstance(error, Refusal) and (error.transient or error.status == 401):
             raise
         return DEFAULT_MODEL  # Not every server lists its models
     if len(names) == 1 or DEFAULT_MODEL in names:
@@ -168,7 +86,7 @@ def _discover(client: Any, url: str, send: Callable[..., Any]) -> str:
     remedy = f"Name one with --model or LLMCAM_MODEL: {', '.join(names[:8])}" if names else "Load one"
     raise ModelError(redact(f"{url} has {len(names)} models. {remedy}."))
 
-# %% ../../nbs/llm/02_hosted.ipynb #4a8465ea
+# %% ../../nbs/llm/02_hosted.ipynb #f7d3b76d
 class _Line:
     "The way to one model, and what has been learnt about it."
 
@@ -180,16 +98,16 @@ class _Line:
         if not self._needs_responses:
             try:
                 return self._chat(send, messages, tools)
-            except _Refusal as refusal:
-                if refusal.transient or not re.search(_NEEDS_RESPONSES, refusal.text):
+            except Refusal as refusal:
+                if refusal.transient or not refusal.wants_responses:
                     raise
                 refused = refusal
         try:
             body = send(partial(self._client.responses.create, **write_request(self.name, messages, tools)))
-        except _Refusal as refusal:
+        except Refusal as refusal:
             raise (refused if refused and refusal.status in (404, 405) else refusal) from None
         if body.get("error"):
-            raise _Refusal(200, body)
+            raise Refusal(200, body)
         self._needs_responses = True
         return read_response(body, self.name)
 
@@ -202,11 +120,11 @@ class _Line:
             try:
                 body = send(partial(self._client.chat.completions.create, **request, **_fields(choices)))
                 break
-            except _Refusal as refusal:
+            except Refusal as refusal:
                 if not (choices := _next_guess(choices, refusal) or {}):
                     raise
         if not body.get("choices") and body.get("error"):
-            raise _Refusal(200, body)
+            raise Refusal(200, body)
         self._choices = choices
         return read_reply(body, [tool["function"]["name"] for tool in tools])
 
@@ -217,7 +135,7 @@ def _counted(reply: Reply, messages: Sequence[Message], tools: Sequence[Schema])
     read = json.dumps([[(text_of(message), message.get("tool_calls")) for message in messages], tools])
     return replace(reply, prompt_tokens=len(read) // 4, completion_tokens=len(json.dumps(reply.message())) // 4)
 
-# %% ../../nbs/llm/02_hosted.ipynb #65a8a80c
+# %% ../../nbs/llm/02_hosted.ipynb #35a8cecf
 class HostedModel(Model):
     "A model at OpenAI, or on a compatible server."
 
@@ -239,7 +157,7 @@ class HostedModel(Model):
         "The model's name, for which the server may have to be asked."
         with contextlib.suppress(ModelError, TimeoutError):
             self._name = self._name or _discover(
-                self._client, self._url, partial(_exchange, deadline=time.monotonic() + 5)
+                self._client, self._url, partial(exchange, deadline=time.monotonic() + 5)
             )
         return self._name or f"the model at {redact(self._url)}"
 
@@ -251,18 +169,22 @@ class HostedModel(Model):
     def _client(self) -> Any:
         import openai
 
-        return openai.OpenAI(base_url=self._url, api_key=self._key, max_retries=0).with_streaming_response
+        try:
+            return openai.OpenAI(base_url=self._url, api_key=self._key, max_retries=0).with_streaming_response
+        except Exception as error:
+            remedy = "Check ALL_PROXY, HTTPS_PROXY, HTTP_PROXY, NO_PROXY and SSL_CERT_FILE."
+            raise ModelError(f"Cannot set up a connection ({redact(one_line(error, 150))}). {remedy}") from None
 
     def reply(self, messages: Sequence[Message], tools: Sequence[Schema] = ()) -> Reply:
         _ = self._client.chat.completions  # The first use imports `openai`, which is no part of the wait
-        send, where = partial(_persist, deadline=time.monotonic() + self.timeout), redact(self._url)
+        send, where = partial(persist, deadline=time.monotonic() + self.timeout), redact(self._url)
         try:
             self._name = self._name or _discover(self._client, self._url, send)
             self._line = self._line or _Line(self._client, self._name)
             return _counted(self._line.ask(send, messages, tools), messages, tools)
         except TimeoutError:
             problem = f"{where} gave no answer in {self.timeout:g} s. Try again, or choose a faster model."
-        except _Unreachable as error:
+        except Unreachable as error:
             problem = f"Cannot reach {where}. Check the network, and that the server runs there. ({error})"
         except (ValueError, LookupError, TypeError, AttributeError):
             problem = f"{where} did not answer with a chat completion. Check OPENAI_BASE_URL: most end in /v1."

@@ -5,21 +5,20 @@
 # %% auto #0
 __all__ = ['download', 'at_hand', 'converted']
 
-# %% ../../nbs/llm/05_hub.ipynb #5f5686dc
+# %% ../../nbs/llm/05_hub.ipynb #4c802ed8
 import hashlib
 import logging
 import re
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ..base.errors import LLMCamError, need, one_line
+from ..base.errors import LLMCamError, need, one_line, require
 from ..base.settings import cache, quiet_dependencies
 
 # %% ../../nbs/llm/05_hub.ipynb #838460a2
@@ -53,7 +52,7 @@ def _convert(source: Path, target: Path, task: str) -> None:
         cause = (result.stderr.strip().splitlines() or [f"exit status {result.returncode}"])[-1][:200]
         raise LLMCamError(f"Could not convert the model ({cause}). It needs about 10 GB of memory and 6 GB of disk.")
 
-# %% ../../nbs/llm/05_hub.ipynb #98ab8006
+# %% ../../nbs/llm/05_hub.ipynb #76eef62a
 def _place(name: str) -> Path:
     local = Path(name).expanduser()
     digest = hashlib.sha256(str(local.resolve() if local.is_dir() else name).encode()).hexdigest()[:8]
@@ -78,8 +77,7 @@ def converted(
     try:
         with FileLock(f"{target}.lock", timeout=2 * _CONVERSION_TIMEOUT):
             if not target.is_dir():
-                if find_spec("optimum") is None:
-                    need("optimum", "local")
+                require("optimum", "local")
                 logging.getLogger("llmcam").warning("Preparing %s. This takes a few minutes, once.", name)
                 partial = Path(f"{target}.partial")
                 shutil.rmtree(partial, ignore_errors=True)

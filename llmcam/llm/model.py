@@ -63,7 +63,7 @@ def text_of(message: Mapping[str, Any]) -> str:
         return content
     return " ".join(part["text"] for part in content if part.get("type") == "text")
 
-# %% ../../nbs/llm/00_model.ipynb #03d1d51e
+# %% ../../nbs/llm/00_model.ipynb #0242dab9
 class ModelError(LLMCamError):
     "The model gave no answer."
 
@@ -76,9 +76,6 @@ class Model(ABC):
     @abstractmethod
     def reply(self, messages: Sequence[Message], tools: Sequence[Schema] = ()) -> Reply:
         "The next assistant turn. Raises `ModelError`, and never waits without limit."
-
-    def prepare(self) -> None:  # noqa: B027
-        "A hint that a reply will be wanted soon. Returns at once."
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Spend', 'Vision']
 
-# %% ../../nbs/llm/11_vision.ipynb #5a2127fb
+# %% ../../nbs/llm/11_vision.ipynb #8e2bf245
 import base64
 import functools
 import io
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base.config import setting
-from ..base.errors import LLMCamError, need, one_line
+from ..base.errors import LLMCamError, need, one_line, require
 from ..base.settings import quiet_dependencies
 from ..base.words import clipped
 from .hosted import HostedModel
@@ -92,11 +92,12 @@ class _Network:
         written = self._model.generate(**inputs, max_new_tokens=48, do_sample=False, max_time=30)
         return str(self._processor.decode(written[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
 
-# %% ../../nbs/llm/11_vision.ipynb #db6e4af0
+# %% ../../nbs/llm/11_vision.ipynb #0e9ddb2e
 _WAIT = 600  # Seconds to wait for one's turn
 
 
 def _start(name: str) -> Worker:
+    require("transformers", "local")
     folder = download(name)
     try:
         return Worker("llmcam.llm.vision:_Network", folder)
@@ -139,7 +140,7 @@ class _Embedded:
         try:
             self._network = _start(self.name)
         except Exception as error:
-            self._trouble, self._retry_at = one_line(error), time.monotonic() + 60
+            self._trouble, self._retry_at = one_line(error, 500), time.monotonic() + 60
             raise
         return self._network
 

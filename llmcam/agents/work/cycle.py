@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WorkCycle']
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #08b5b2a1
+# %% ../../../nbs/agents/work/06_cycle.ipynb #2a819966
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -22,9 +22,10 @@ from .chores import Chores
 from .listening import mind_cameras
 from .logbook import Bookmark, Logbook, energy_left, write_pages
 from .phases import digest_due, listen, make_attempt, mind_sleep, sum_up, think
-from ...base.config import Work, config
+from ...base.config import config
 from ...base.errors import LLMCamError, one_line
 from ...base.files import write_whole
+from ...base.options import Work
 from ...base.redaction import redact
 from ...base.store import Claim, claim
 from ...core.meter import Budget, Meter
