@@ -126,11 +126,11 @@ def test_the_own_workspace_is_private_and_a_shared_one_keeps_its_permissions(tmp
     (tmp_path / "team").mkdir()
     (tmp_path / "team").chmod(0o775)
     own, journal = Workspace(), Journal(clock=lambda: MONDAY)
-    shared = Workspace(tmp_path / "team", guest=own)
+    shared = Workspace(tmp_path / "team")
     journal.add("<img src=x> ![](http://localhost/x)")
-    for workspace in own, shared:
-        workspace.write_day(journal, MONDAY.date())
-        assert sorted(path.name for path in workspace.folder.iterdir()) == ["kb", "memory", "todos"]
+    for seat in Seat(own), Seat(shared, own):
+        seat.write_day(journal, MONDAY.date())
+        assert sorted(path.name for path in seat.workspace.folder.iterdir()) == ["kb", "memory", "todos"]
     [page] = own.memory.iterdir()
     assert [stat.S_IMODE(path.stat().st_mode) for path in (own.folder, shared.folder)] == [0o700, 0o775]
     assert not page.stat().st_mode & 0o222 and r"\<img src=x> !\[]" in page.read_text()
