@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
+# For a server without libGL, where the usual OpenCV cannot be imported.
+HEADLESS = $(BIN)/python -m pip install -c constraints.txt --force-reinstall --no-deps opencv-python-headless
+
 .PHONY: install demo export lint test test-full bench docs
 
 install: $(INSTALLED)
@@ -9,6 +12,7 @@ install: $(INSTALLED)
 $(INSTALLED): settings.ini setup.py constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -c constraints.txt -e ".[local,web,mcp,cluster,trees,dev]"
+	$(BIN)/python -c "import cv2" 2>/dev/null || $(HEADLESS)
 	touch $@
 
 demo: install

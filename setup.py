@@ -16,6 +16,7 @@ setup(
     license_expression=meta["license"],
     python_requires=f">={meta['min_python']}",
     packages=find_packages(include=[meta["lib_name"], f"{meta['lib_name']}.*"]),
+    include_package_data=False,
     package_data={meta["lib_name"]: ["py.typed", "app/static/*"]},
     install_requires=meta["requirements"].split(),
     extras_require={name: packages.split() for name, packages in config["extras"].items()},
