@@ -302,14 +302,20 @@ def test_in_the_background_and_one_cycle_at_a_time(house):
 
 
 def test_in_the_background_the_cameras_are_recorded_without_a_watch(house):
-    home = house(camera=Storyboard(visits(2)), then=thinker)
+    home = house(camera=(camera := Storyboard(visits(2))), then=thinker)
     with home.cycle:
+        while camera.step():
+            pass
         until(lambda: home.journal.count(kinds=["arrival"]) == 2)
 
 
 def planning(home, *answers):
     goals = Goals(
-        office_of(home.assistant).desk, home.assistant.workspace, Journal(), ScriptedModel(*answers), clock=lambda: home.now
+        office_of(home.assistant).desk,
+        home.assistant.workspace,
+        Journal(),
+        ScriptedModel(*answers),
+        clock=lambda: home.now,
     )
     return goals, lambda: [watch.request for watch in home.assistant.watches if not watch.stopped]
 

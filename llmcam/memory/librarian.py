@@ -146,7 +146,7 @@ def found(model: Model, articles: Sequence[Article], query: str) -> list[Article
         order.sort(key=lambda index: index != best)
     return [articles[index] for index in order]
 
-# %% ../../nbs/memory/15_librarian.ipynb #878818dc
+# %% ../../nbs/memory/15_librarian.ipynb #3015c5ae
 _SORTING = "Does the user say what they like or how they want to be treated (preference), or something else (fact)?"
 _SORTED = [
     ("I like my messages short.", "preference"),
@@ -156,6 +156,15 @@ _SORTED = [
     ("I work late on Mondays.", "fact"),
     ("I hate being woken early.", "preference"),
 ]
+
+
+def is_preference(model: Model, text: str) -> bool:
+    "Whether `text` belongs in the user's dossier."
+    if is_embedded(model) and not re.search(r"\b(i|me|my|user)\b", text, re.I):
+        return False
+    return ask(model, _SORTING, _SORTED, clipped(text, 800), "[Pp]reference|[Ff]act").lower() == "preference"
+
+# %% ../../nbs/memory/15_librarian.ipynb #2fafb0ae
 _PLACING = "Are both notes about the same person or thing (same), or about two (different)?"
 _PLACED = [
     ("Piano lessons are on Mondays. / Piano lessons have moved to Fridays.", "same"),
@@ -164,13 +173,6 @@ _PLACED = [
     ("The choir meets on Mondays at six. / The choir does not meet any more.", "same"),
     ("The stopcock is in the cellar. / The stopcock is stiff.", "same"),
 ]
-
-
-def is_preference(model: Model, text: str) -> bool:
-    "Whether `text` belongs in the user's dossier."
-    if is_embedded(model) and not re.search(r"\b(i|me|my|user)\b", text, re.I):
-        return False
-    return ask(model, _SORTING, _SORTED, clipped(text, 800), "[Pp]reference|[Ff]act").lower() == "preference"
 
 
 def _opening(sentence: str, length: int) -> list[frozenset[str]]:

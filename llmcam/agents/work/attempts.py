@@ -111,7 +111,7 @@ class Attempt:
     def _ended(self) -> bool:
         return self.state is not None
 
-# %% ../../../nbs/agents/work/00_attempts.ipynb #558ee231
+# %% ../../../nbs/agents/work/00_attempts.ipynb #3da24d6e
 _SEVERAL = """
 check the yard and order more firewood => several jobs
 count the cats and dogs in the garden => one job
@@ -139,6 +139,7 @@ anybody in the kitchen? => look through a camera
 sum up what happened overnight => search the records
 check the tyre pressure => a person's errand
 warn me when a van stops here after 10 pm => watch a camera
+look after the stall this weekend => watch a camera
 passport renewal => a person's errand
 """
 RECALLING = ("what_happened", "when_seen", "how_many", "search_memory", "list_alerts")
@@ -151,6 +152,7 @@ _TOOLS = {
     "manage the watches": "list_watches change_watch pause_watch resume_watch stop_watch revise_plan",
     "a person's errand": "",
 }
+_ALERTING = r"(please )?((tell|alert|notify|warn) (me|us)|let (me|us) know) (if|when\w*)\b"
 _CUES = {  # These are offered only where the to-do has a word for them
     "keep a note": r"\b(note|remember|in mind|write down|article)\b",
     "manage the watches": r"\b(watch(es|ing)?|alerts?|notifications?|plan|pause|mute|resume|stop|cancel)\b",
@@ -171,6 +173,8 @@ def triage(attempt: Attempt, model: Model, own_tools: Sequence[Tool]) -> list[st
         return []
     elif named := [tool.name for tool in own_tools if spoken_of(tool.name, job)]:
         suitable = [*named, "start_watch"]
+    elif re.match(_ALERTING, job, re.I):  # No errand, and the clerk knows best whether it means now or later
+        suitable = f"{_FINDING_OUT} start_watch".split()
     else:
         options = [kind for kind in _TOOLS if re.search(_CUES.get(kind, ""), job, re.I)]
         suitable = _TOOLS[choose(model, "What does the to-do take?", _WHOSE, job, options)].split()
