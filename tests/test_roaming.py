@@ -220,7 +220,7 @@ def test_the_setting_and_the_argument(nodes, home, monkeypatch):
 def test_without_the_extra(monkeypatch):
     monkeypatch.setattr(cluster, "_joined", [])
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(LLMCamError, match='pip install "ray'):
+    with pytest.raises(LLMCamError, match=r"\[cluster\].* pip install"):
         Camera("demo", cluster="127.0.0.1:1")
 
 

@@ -19,7 +19,7 @@ from .words import clipped
 class LLMCamError(Exception):
     "Something that the user can mend. The message names the cause and the remedy."
 
-# %% ../../nbs/base/01_errors.ipynb #a0fa7e07
+# %% ../../nbs/base/01_errors.ipynb #29880b03
 def _install_command(extra: str) -> str:
     from importlib import metadata
 
@@ -29,7 +29,7 @@ def _install_command(extra: str) -> str:
         declared = []
     wanted = [line.partition(";")[0].strip() for line in declared if re.search(rf"extra == .{extra}\b", line)]
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-    if not wanted:  # It runs from its source, uninstalled
+    if not wanted:  # It runs from a checkout that is not installed, or has gained the extra since
         return f'In llmcam\'s folder, run: {python} -m pip install ".[{extra}]"'
     return f"Run: {python} -m pip install " + " ".join(f'"{package}"' for package in wanted)
 

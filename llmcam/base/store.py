@@ -143,7 +143,43 @@ def claim(
         claims[offset], _held[path] = Claim(path, offset), (descriptor, claims)
         return claims[offset]
 
-# %% ../../nbs/base/06_store.ipynb #ca76388b
+# %% ../../nbs/base/06_store.ipynb #a48e52dc
+def _make_private(path: Path) -> None:
+    with _guard:  # Closing the new file would drop a lock that another thread had just taken on it
+        try:
+            if not path.exists():
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                path.touch(0o600)
+            mode = path.stat().st_mode
+        except OSError as error:
+            raise _unusable(path, error) from None
+    if mode & 0o077:
+        with suppress(OSError):  # Some file systems have no permissions
+            path.chmod(mode & 0o700)
+
+# %% ../../nbs/base/06_store.ipynb #238697e2
+def _version(db: sqlite3.Connection, path: Path) -> int:
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(_MIGRATIONS):
+        raise StoreError(
+            f"The store {path} is from a newer llmcam (version {version}; this one reads {len(_MIGRATIONS)}), "
+            "and was left as it is. Upgrade llmcam, or set LLMCAM_HOME to another folder."
+        )
+    return version
+
+
+def _migrate(db: sqlite3.Connection, path: Path) -> None:
+    db.execute("BEGIN IMMEDIATE")
+    done = _version(db, path)  # Another process may have been first
+    db.execute("CREATE TABLE IF NOT EXISTS migrations(name TEXT PRIMARY KEY, applied TEXT NOT NULL)")
+    for name, statements in list(_MIGRATIONS.items())[done:]:
+        for statement in statements:
+            db.execute(statement)
+        db.execute("INSERT INTO migrations VALUES (?, ?)", (name, utc()))
+    db.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
+    db.commit()
+
+# %% ../../nbs/base/06_store.ipynb #45d76526
 class Store:
     "The database in a data folder. It is made, or brought up to date, on first use."
 
@@ -181,44 +217,10 @@ class Store:
                 db.row_factory = sqlite3.Row
                 for setting in ("synchronous = EXTRA", "foreign_keys = ON", "secure_delete = ON"):
                     db.execute(f"PRAGMA {setting}")
-                if self._version(db) < len(_MIGRATIONS):
-                    self._migrate(db)
+                if _version(db, self.path) < len(_MIGRATIONS):
+                    _migrate(db, self.path)
                 yield db
         except sqlite3.Error as error:
             if trouble := _TROUBLES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
                 raise StoreError(f"The store {self.path} {trouble}.") from None
             raise
-
-    def _version(self, db: sqlite3.Connection) -> int:
-        version: int = db.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(_MIGRATIONS):
-            raise StoreError(
-                f"The store {self.path} is from a newer llmcam (version {version}; this one reads {len(_MIGRATIONS)}), "
-                "and was left as it is. Upgrade llmcam, or set LLMCAM_HOME to another folder."
-            )
-        return version
-
-    def _migrate(self, db: sqlite3.Connection) -> None:
-        db.execute("BEGIN IMMEDIATE")
-        done = self._version(db)  # Another process may have been first
-        db.execute("CREATE TABLE IF NOT EXISTS migrations(name TEXT PRIMARY KEY, applied TEXT NOT NULL)")
-        for name, statements in list(_MIGRATIONS.items())[done:]:
-            for statement in statements:
-                db.execute(statement)
-            db.execute("INSERT INTO migrations VALUES (?, ?)", (name, utc()))
-        db.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
-        db.commit()
-
-# %% ../../nbs/base/06_store.ipynb #a48e52dc
-def _make_private(path: Path) -> None:
-    with _guard:  # Closing the new file would drop a lock that another thread had just taken on it
-        try:
-            if not path.exists():
-                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                path.touch(0o600)
-            mode = path.stat().st_mode
-        except OSError as error:
-            raise _unusable(path, error) from None
-    if mode & 0o077:
-        with suppress(OSError):  # Some file systems have no permissions
-            path.chmod(mode & 0o700)

@@ -38,7 +38,12 @@ def _schemas(plan_type: type[Plan]) -> list[Tool]:
     others = [function_schema(fn, name=fn.__name__[1:]) for fn in (_let_pass, _decline, _stop_stream)]
     return [tool.replace(role="stop" if tool.name == "stop_stream" else "own") for tool in (wait_for, *others)]
 
-# %% ../../nbs/core/14_decisions.ipynb #8b7e3444
+# %% ../../nbs/core/14_decisions.ipynb #9f57dc7c
+def _with_facts(message: Any, event: Event) -> str:
+    words = str(message or "")
+    return words if event.text in words else f"{clipped(words, 500)} {event.text}".strip()
+
+# %% ../../nbs/core/14_decisions.ipynb #31e674c5
 class Decisions:
     "A sub-agent's tools, and what it has decided."
 
@@ -89,11 +94,7 @@ class Decisions:
         if self.closed or self.fulfilled() or (self.event and "notify" in self.made):
             return "Not sent: this was already notified, or the stream is over."
         if self.event and not args:
-            for name in text_parameter(tool):
-                words = str(arguments.get(name) or "")
-                arguments[name] = (
-                    words if self.event.text in words else f"{clipped(words, 500)} {self.event.text}".strip()
-                )
+            arguments |= {name: _with_facts(arguments.get(name), self.event) for name in text_parameter(tool)}
         tool.call(*args, **arguments)
         self.made.add("notify")
         self.sent += 1

@@ -191,13 +191,13 @@ def function_schema(
             schema["properties"][p.name]["description"] = note
     return tool
 
-# %% ../../nbs/core/02_fn_to_schema.ipynb #6a8ba798
+# %% ../../nbs/core/02_fn_to_schema.ipynb #36ae9034
 def as_tool(tool: Mapping[str, Any] | Callable[..., Any]) -> Tool:
     "`tool` itself, or the tool made of a function."
     if isinstance(tool, Tool):
         return tool
     if isinstance(tool, Mapping):
-        raise LLMCamError("A plain schema has no function to run. Use function_schema(fn), or Tool(schema, fn).")
+        raise LLMCamError("A plain schema has no function to run. Pass the function itself, or function_schema(fn).")
     return function_schema(tool)
 
 

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['choose_model', 'prepare_model']
 
-# %% ../../nbs/llm/10_choose.ipynb #57d0c63d
+# %% ../../nbs/llm/10_choose.ipynb #fef9fc90
 import functools
 
 from ..base.config import setting
+from ..base.errors import LLMCamError
 from .embedded import EmbeddedModel
 from .hosted import HostedModel
 from .model import Model
 
-# %% ../../nbs/llm/10_choose.ipynb #2b57b962
+# %% ../../nbs/llm/10_choose.ipynb #d59eae65
 _embedded = functools.cache(EmbeddedModel)
 
 
@@ -23,7 +24,9 @@ def choose_model(
     "The model to use. With no argument, the environment and then the settings file decide."
     if isinstance(model, Model):
         return model
-    name = (model or setting("language") or "").strip()
+    if not isinstance(model, str | None):
+        raise LLMCamError(f'`model` must be a name, such as "local", and not of type {type(model).__name__}.')
+    name = (model or setting("language") or "").strip().removesuffix(":")
     if name.startswith("local:"):
         return _embedded(name.removeprefix("local:"))
     if name == "local" or not (name or setting("api_key") or setting("base_url")):

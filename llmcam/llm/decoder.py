@@ -53,10 +53,20 @@ def _compile(file: Path) -> Any:
     except RuntimeError:  # Such as a cache that cannot be written
         return core.compile_model(file, "CPU", options)
 
-# %% ../../nbs/llm/06_decoder.ipynb #8f31d877
+# %% ../../nbs/llm/06_decoder.ipynb #d175917b
 _CHUNK, _HIDDEN = 64, 512  # Tokens read at once; hidden tokens that are put up with
 
 
+def _batch(names: set[str], chunk: list[int], mask: np.ndarray, position: int) -> dict[str, np.ndarray]:
+    inputs = {
+        "input_ids": np.array([chunk]),
+        "attention_mask": mask[None],
+        "position_ids": position + np.arange(len(chunk))[None],
+        "beam_idx": np.zeros(1, np.int32),
+    }
+    return {name: values for name, values in inputs.items() if name in names}
+
+# %% ../../nbs/llm/06_decoder.ipynb #f1000728
 class Decoder:
     "A stateful OpenVINO language model. One thread at a time may use it."
 
@@ -69,16 +79,7 @@ class Decoder:
         self._tokens: list[int] = []
         self._mask = np.ones(0, np.int64)  # Which places in the state hold `_tokens`
         self._warming = model.create_infer_request()  # A first run lays out the weights, while the caller goes on.
-        self._warming.start_async(self._batch([0], np.ones(1, np.int64), 0))
-
-    def _batch(self, chunk: list[int], mask: np.ndarray, position: int) -> dict[str, np.ndarray]:
-        inputs = {
-            "input_ids": np.array([chunk]),
-            "attention_mask": mask[None],
-            "position_ids": position + np.arange(len(chunk))[None],
-            "beam_idx": np.zeros(1, np.int32),
-        }
-        return {name: values for name, values in inputs.items() if name in self._inputs}
+        self._warming.start_async(_batch(self._inputs, [0], np.ones(1, np.int64), 0))
 
     def seek(
         self,
@@ -99,7 +100,7 @@ class Decoder:
         for start in range(0, len(tokens), _CHUNK):
             chunk, known, self._tokens = list(tokens[start : start + _CHUNK]), self._tokens, []  # Empty if this fails
             self._mask = np.concatenate([self._mask, np.ones(len(chunk), np.int64)])
-            scores = self._request.infer(self._batch(chunk, self._mask, len(known)), share_outputs=True)
+            scores = self._request.infer(_batch(self._inputs, chunk, self._mask, len(known)), share_outputs=True)
             self._tokens = known + chunk
         return scores["logits"][0, -1].copy()
 

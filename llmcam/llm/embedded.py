@@ -43,7 +43,7 @@ def _flatten(messages: Sequence[Message], tool: Schema | None = None) -> list[Me
     rest = [m for m in turns if m["role"] != "system"]
     return [{"role": "system", "content": "\n\n".join(system)}, *rest] if system else rest
 
-# %% ../../nbs/llm/09_embedded.ipynb #cedb8aa1
+# %% ../../nbs/llm/09_embedded.ipynb #4529fe45
 _CHOICES = """Choose the next action.
 
 Tools:
@@ -108,7 +108,7 @@ Action: reverse
 
 """
 
-
+# %% ../../nbs/llm/09_embedded.ipynb #5d92a57f
 def _menu(messages: Sequence[Message], tools: Sequence[Schema]) -> str:
     lines = [f"- {t['function']['name']}: {clipped(t['function'].get('description', ''), 160)}" for t in tools]
     last = max((i for i, message in enumerate(messages) if message["role"] == "user"), default=0)
@@ -145,10 +145,18 @@ def _parse(written: Reply) -> Reply:
     found = re.match(r'<tool_call>\[\{"name": "([^"]+)", "arguments": (.*?)(\}\]</tool_call>)?$', written.content, re.S)
     return replace(written, content="", calls=(Call(found[1], found[2]),)) if found else written
 
-# %% ../../nbs/llm/09_embedded.ipynb #8efb41de
+# %% ../../nbs/llm/09_embedded.ipynb #4ac0d035
 _WAIT = 600  # Seconds to wait for one's turn
 
 
+def _start(name: str) -> Worker:
+    try:
+        require("llguidance", "local")
+    except LLMCamError as error:
+        raise ModelError(f"Set OPENAI_API_KEY or OPENAI_BASE_URL, or add the embedded model: {error}") from None
+    return Worker("llmcam.llm.writer:Writer", converted(name, "text-generation-with-past"))
+
+# %% ../../nbs/llm/09_embedded.ipynb #f642f8c6
 class EmbeddedModel(Model):
     "A hub model, or a folder, run on this machine."
 
@@ -192,11 +200,7 @@ class EmbeddedModel(Model):
 
     def _loaded(self) -> Worker:
         if not (self._writer and self._writer.alive):
-            try:
-                require("llguidance", "local")  # Before a download of gigabytes
-            except LLMCamError as error:
-                raise ModelError(f"Set OPENAI_API_KEY or OPENAI_BASE_URL, or add the embedded model: {error}") from None
-            self._writer = Worker("llmcam.llm.writer:Writer", converted(self.name, "text-generation-with-past"))
+            self._writer = _start(self.name)
         return self._writer
 
     def _run(self, method: str, *arguments: Any) -> Reply:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 
 from .model import Call, Message, Model, ModelError, Reply, Schema
 
-# %% ../../nbs/llm/01_scripted.ipynb #29a1723d
+# %% ../../nbs/llm/01_scripted.ipynb #3ad165b6
 Answer = str | Call | Sequence[Call] | Exception
 Turn = Answer | Callable[[Sequence[Message]], Answer]
 
@@ -40,4 +40,6 @@ class ScriptedModel(Model):
         if isinstance(answer, str):
             return Reply(answer, prompt_tokens=tokens)
         calls = [answer] if isinstance(answer, Call) else answer
+        if not (isinstance(calls, Sequence) and all(isinstance(c, Call) for c in calls)):
+            raise ModelError("A turn is words, or calls made by `call`. Give each turn as an argument of its own.")
         return Reply(calls=tuple(Call(c.name, c.arguments) for c in calls), prompt_tokens=tokens)

@@ -16,10 +16,15 @@ from ..base.errors import need
 from .decoder import Decoder
 from .model import Message, ModelError, Reply
 
-# %% ../../nbs/llm/07_writer.ipynb #0de4cfd7
+# %% ../../nbs/llm/07_writer.ipynb #a478cccf
 _CONTEXT = 6000  # Tokens in a prompt
 
 
+def _inert(text: str) -> str:
+    "`text` with no control token left in it, so that it cannot end its own turn."
+    return re.sub(r"<(?=\|)", "< ", text)
+
+# %% ../../nbs/llm/07_writer.ipynb #62a4692f
 class Writer:
     "A loaded model with its tokenizer."
 
@@ -38,13 +43,9 @@ class Writer:
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids
 
-    def _inert(self, text: str) -> str:
-        "`text` with no control token left in it, so that it cannot end its own turn."
-        return re.sub(r"<(?=\|)", "< ", text)
-
     def chat(self, messages: list[Message], grammar: str) -> Reply:
         "The next turn of a conversation, held to a Lark `grammar`."
-        turns = [{**m, "content": self._inert(m["content"])} for m in messages]
+        turns = [{**m, "content": _inert(m["content"])} for m in messages]
         text = self._template.render(self._config, messages=turns, add_generation_prompt=True)
         return self._write(self._encode(text), 0, grammar, 200)
 
@@ -52,7 +53,7 @@ class Writer:
         "What follows `fixed + prompt`, held to a regular expression."
         start = self._encode(fixed)
         grammar = self._guidance.LLMatcher.grammar_from_regex(pattern)
-        return self._write(start + self._encode(self._inert(prompt)), len(start), grammar, 120)
+        return self._write(start + self._encode(_inert(prompt)), len(start), grammar, 120)
 
     def _write(self, prompt: list[int], fixed: int, grammar: str, limit: int) -> Reply:
         if len(prompt) > _CONTEXT:
