@@ -4,16 +4,15 @@ import base64
 import hashlib
 import json
 import shutil
-import socket
 import subprocess
 import threading
-import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.request import parse_http_list, parse_keqv_list
 
 import numpy as np
 import pytest
+from receivers import free_port, until
 
 from llmcam.vision.demo import demo_image
 from llmcam.vision.detectors import Detector
@@ -39,25 +38,12 @@ class Magenta(Detector):
         return [(0, (columns.min() / width, rows.min() / height, columns.max() / width, rows.max() / height), 0.9)]
 
 
-def until(condition, timeout=60):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return result
-
-
 def program(name):
     return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
 
 
 def ffmpeg(*arguments):
     subprocess.run([program("ffmpeg"), "-nostdin", "-v", "error", *map(str, arguments)], check=True, timeout=60)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def md5(*parts):

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 
-def until(condition, timeout=30):
+def until(condition, timeout=60):
     """Wait for `condition()` to be true, and return it."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):

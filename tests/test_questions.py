@@ -247,6 +247,4 @@ def test_hard_cases_on_real_footage(footage, name):
     assert all(any(start <= t <= end for start, end in case["alerts"]) for t in times)
     for start, end in case["alerts"]:
         alerts = sum(start <= t <= end for t in times)
-        if not alerts and name == "cars-from-above" and [start, end] == case["alerts"][-1]:
-            pytest.xfail("the third car is sighted too seldom to be believed; see docs/accuracy.md")
         assert 1 <= alerts <= 1 + ([start, end] in case.get("may_alert", []))

@@ -9,8 +9,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-from cameras import PASSWORD, RtspCamera, ffmpeg, until
+from cameras import PASSWORD, RtspCamera, ffmpeg
 from fakes import dutiful, scripted
+from receivers import until
 
 from llmcam import watch
 from llmcam.core.reports import Notification, Status

@@ -14,9 +14,10 @@ from urllib.parse import quote
 import cv2
 import numpy as np
 import pytest
-from cameras import EMPTY, PASSWORD, VISITED, HttpCamera, Magenta, ffmpeg, free_port, program, until
+from cameras import EMPTY, PASSWORD, VISITED, HttpCamera, Magenta, ffmpeg, program
 from fakes import scripted
 from PIL import Image
+from receivers import free_port, until
 
 from llmcam import watch
 from llmcam.base.errors import LLMCamError

@@ -21,6 +21,7 @@ from llmcam.vision.detectors import Detector, OpenVINODetector, UltralyticsDetec
 from llmcam.vision.drawing import save_snapshot
 from llmcam.vision.files import Video
 from llmcam.vision.scene import iou
+from llmcam.vision.sharing import borrow
 
 
 class OneCup(Detector):
@@ -66,7 +67,7 @@ def test_the_tools_of_a_running_camera(home):
         assert json.dumps(camera.detect_objects()) == '{"objects": {"cup": 1}}'
         path = Path(camera.capture_frame())
     assert path.parent == home / "snapshots" and path.stat().st_mode & 0o777 == 0o600
-    assert not camera._runner._metronome._thread.is_alive()
+    assert not camera._runner._clock.is_alive()
 
 
 def test_a_listener_may_close_its_camera():
@@ -140,6 +141,25 @@ def test_a_bad_source_is_refused(source):
     with pytest.raises(LLMCamError) as refusal:
         Camera(source, weights=OneCup())
     assert "secret" not in str(refusal.value) and len(str(refusal.value)) < 300
+
+
+@pytest.mark.parametrize("shape", [(48, 64), (48, 64, 3)])
+def test_one_picture_is_not_taken_for_its_rows(shape):
+    with pytest.raises(LLMCamError, match="one picture"):
+        Camera(np.zeros(shape, np.uint8), weights=OneCup())
+    with Camera(np.zeros((10, *shape), np.uint8), weights=OneCup()) as stack:
+        assert stack.duration == 2
+
+
+def test_a_reopened_camera_is_let_go_while_the_ended_one_is_still_held(tmp_path):
+    detector = OneCup()
+    with borrow(tmp_path, detector) as first:
+        first.close()
+        with borrow(tmp_path, detector) as second:
+            with borrow(tmp_path, detector) as third:
+                assert third is second is not first
+            assert not second.ended
+        assert second.ended
 
 
 def test_a_snapshot_that_cannot_be_written(home):

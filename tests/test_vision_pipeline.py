@@ -13,7 +13,7 @@ from llmcam.vision.pipeline import Pipeline
 from llmcam.vision.scene import area
 
 WIDTH, HEIGHT = 640, 360
-LABELS = ["person", "car", "truck", "bus", "dog", "umbrella"]
+LABELS = ["person", "car", "truck", "bus", "dog", "umbrella", "suitcase"]
 
 
 def texture(seed, low=40, high=200):
@@ -89,6 +89,11 @@ def revealed(t):
     return [car(missed=x < 0.8), {"label": "bus", "box": (x - 0.25, 0.3, x + 0.25, 0.9), "look": 4}]
 
 
+def misnamed(t):
+    label, confidence = ("suitcase", 0.36 if t < 2.3 else 0.26) if t < 6 else ("car", 0.55)
+    return [car(walk(t, 2, 0.15, 7, 0.8), label=label, confidence=confidence)] * (2 <= t < 7)
+
+
 CASTS = {
     "a walk": (lambda t: [person(walk(t, 2, -0.1, 10, 1.1))], "+person -person"),
     "a run": (lambda t: [person(walk(t, 2, -0.1, 3.6, 1.1))], "+person -person"),
@@ -110,6 +115,7 @@ CASTS = {
         lambda t: [person(walk(t, 2, 0, 10, 1.1), label="dog" if t < 2.3 else "person")] * (t >= 2),
         "+person -person",
     ),
+    "a car that long passes for a suitcase": (misnamed, "+car -car"),
     "a doubtful stone": (lambda t: [car(label="dog", confidence=0.36), person(0.2 + t % 2 / 20)], "=person"),
     "a doubtful thing by a person": (
         lambda t: [person(0.42), *[car(label="umbrella", confidence=0.5)] * (t > 5)],
@@ -172,7 +178,7 @@ def test_a_still_scene_stays_quiet_and_cheap(name):
     scenes, pipeline = play(15, lambda t: [car()], HARMLESS[name])
     assert story(scenes) == "=car" and scenes[-1].usable
     assert not any(scene.motion or scene.blind for scene in scenes)
-    assert pipeline.detector_runs <= 6
+    assert pipeline.inspector.runs <= 6
 
 
 @pytest.mark.parametrize(

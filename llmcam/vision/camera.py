@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Camera']
 
-# %% ../../nbs/vision/29_camera.ipynb #a93bdc8f
+# %% ../../nbs/vision/29_camera.ipynb #2f4b31e6
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -24,7 +24,7 @@ from .drawing import jpeg, save_snapshot
 from .lookers import LocalLooker, Looker
 from .player import Player
 from .sources import Source
-from .tally import plot
+from .tally import Tally, plot
 from .zones import Zone
 
 # %% ../../nbs/vision/29_camera.ipynb #8ce7ddcb
@@ -65,7 +65,7 @@ class _Asker:
             return known[1].ask(picture, question, caller.spend)
         return known[1].ask(picture, question)
 
-# %% ../../nbs/vision/29_camera.ipynb #fae750de
+# %% ../../nbs/vision/29_camera.ipynb #854d082e
 class Camera(Player):
     "Any source of pictures, as a stream of scenes."
 
@@ -86,8 +86,8 @@ class Camera(Player):
             source, zones = cameras[configured].source, {**cameras[configured].zones, **(zones or {})}
         self.zones = {key: Zone(key, points) for key, points in (zones or {}).items()}  # type: ignore[arg-type]
         looker = _looker(source, weights, patient, realtime, setting("cluster") if cluster is None else cluster)
-        about = looker.about
-        super().__init__(looker, name or configured or about.name, realtime)
+        about, self._opened, self._tally = looker.about, looker, Tally()
+        super().__init__(looker, name or configured or about.name, realtime, self._tally.add)
         self.duration, self.live, self._ask = about.duration, about.live, _Asker()
         self.source = None if isinstance(source, Source) else configured or about.address  # May hold a password
         self.weights, self.labels, self.detector_name = _lasting(weights), about.labels, about.detector_name
@@ -102,7 +102,7 @@ class Camera(Player):
     def detect_objects(self) -> dict[str, Any]:
         "Count the objects that the camera sees now, by kind."
         scene = self.look()
-        blind = scene.blind or ("no picture has come yet" if self._looker.empty else None)
+        blind = scene.blind or ("no picture has come yet" if self._opened.empty else None)
         return {"blind": blind} if blind else {"objects": scene.counts()}
 
     def ask_image(
@@ -117,7 +117,7 @@ class Camera(Player):
 
     def plot(self, alerts: Sequence[datetime] = ()) -> Any:
         "A matplotlib figure of its counts over time, with the moments in `alerts` marked."
-        return plot(self._feed.tally, self.name, alerts)
+        return plot(self._tally, self.name, alerts)
 
     def __enter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Cluster', 'join']
 
-# %% ../../nbs/vision/28_cluster.ipynb #8297376a
+# %% ../../nbs/vision/28_cluster.ipynb #8c424704
 import logging
 import os
 import re
@@ -14,11 +14,11 @@ import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 from unittest.mock import patch
 
+from ..base.background import in_background
 from ..base.errors import LLMCamError, need, one_line
 from ..base.redaction import redact
 from .stations import Link, Lost, Station
@@ -51,19 +51,10 @@ class _Actor(logging.Handler):
             warnings = [self._warnings.popleft() for _ in range(len(self._warnings))]
         return result, warnings
 
-# %% ../../nbs/vision/28_cluster.ipynb #1548e634
+# %% ../../nbs/vision/28_cluster.ipynb #25a251cf
 def _within(seconds: float, work: Callable[[], Any]) -> Any:
     "What `work` returns, or a `TimeoutError`."
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="llmcam cluster", daemon=True).start()
-    return outcome.result(seconds)
+    return in_background("llmcam cluster", work).result(seconds)
 
 
 def _knock(address: str) -> None:

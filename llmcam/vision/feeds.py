@@ -149,7 +149,7 @@ class _Puller:
         self.ahead.queue.clear()
         return None
 
-# %% ../../nbs/vision/08_feeds.ipynb #4f822b45
+# %% ../../nbs/vision/08_feeds.ipynb #19d071f0
 class Frames(Source):
     "Any iterable of frames."
 
@@ -161,6 +161,8 @@ class Frames(Source):
         fps: float = 5,  # A recording's frames a second
         live: bool | None = None,  # Whether it is a camera; by default, whether it makes its reader wait
     ) -> None:
+        if isinstance(frames, np.ndarray) and (frames.ndim < 3 or (frames.ndim == 3 and frames.shape[2] <= 4)):
+            raise LLMCamError("That array is one picture, and no run of frames. Give a list, such as [picture] * 15.")
         if not 0 < fps < math.inf:
             raise LLMCamError(f"There cannot be {fps} frames a second. Give a positive number.")
         self._puller = _Puller(frames, False if live is None and isinstance(frames, Sized) else live)

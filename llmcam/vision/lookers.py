@@ -47,7 +47,7 @@ class Looker(ABC):
     def close(self) -> None:
         "Let go of the source."
 
-# %% ../../nbs/vision/23_lookers.ipynb #72b97658
+# %% ../../nbs/vision/23_lookers.ipynb #9596e43b
 class LocalLooker(Looker):
     "Runs a source through a pipeline."
 
@@ -71,7 +71,7 @@ class LocalLooker(Looker):
         image, pipeline = self._source.read(t), self._pipeline
         pipeline.sight.freezes_after = self._source.freezes_after  # A URL shows its kind only once it answers
         scene = pipeline.wait(t, time) if self._source.empty else pipeline.look(t, time, image)
-        self.detector_runs, self.empty = pipeline.detector_runs, self._source.empty
+        self.detector_runs, self.empty = pipeline.inspector.runs, self._source.empty
         return scene
 
     def close(self) -> None:

@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['part_of', 'match']
 
-# %% ../../nbs/vision/18_matching.ipynb #8829ed94
+# %% ../../nbs/vision/18_matching.ipynb #13bb84b9
 import math
 from collections.abc import Sequence
 
 import lap
 import numpy as np
 
-from .scene import Box, Detection, area, iou, shared
-from .tracks import Track, akin, at_edge, colours_of, sides
+from .scene import Box, Detection, area, iou, shared, sides
+from .tracks import Track, akin, at_edge, colours_of
 
 # %% ../../nbs/vision/18_matching.ipynb #bc381545
 _STRONG = 0.35  # The confidence that can start a track

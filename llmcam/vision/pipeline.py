@@ -5,59 +5,22 @@
 # %% auto #0
 __all__ = ['Pipeline']
 
-# %% ../../nbs/vision/21_pipeline.ipynb #abae4250
+# %% ../../nbs/vision/21_pipeline.ipynb #0f073903
 import math
-from collections.abc import Sequence
 from datetime import datetime
 
-import cv2
 import numpy as np
 
-from .attention import FULL, REDUCED, SMALL, Attention, Focus, extent
+from .attention import Attention
 from .detectors import Detector
+from .inspection import Inspector
 from .motion import Motion
-from .scene import Box, Detection, Frame, Scene, Thing, area, iou, shared
+from .scene import Box, Frame, Scene
 from .sight import Sight, grey, thumbnail
 from .tracker import Tracker
-from .tracks import MOVERS, VEHICLES
 from .turns import Pace
 
-# %% ../../nbs/vision/21_pipeline.ipynb #08296aca
-def _implausible(found: Sequence[Detection], moving: Sequence[Box], things: Sequence[Thing]) -> list[Detection]:
-    "The large, lifeless things that move by themselves, or that stand just where a vehicle is known to be."
-    movers = [one.box for one in found if one.label in MOVERS and one.confidence > 0.35]
-    movers += [thing.box for thing in things if thing.label in MOVERS - VEHICLES]
-
-    def odd(box: Box) -> bool:
-        if any(thing.label in VEHICLES and iou(thing.box, box) > 0.5 for thing in things):
-            return not any(iou(box, other) > 0.5 for other in movers)
-        stirred = sum(shared(box, change) for change in moving) > 0.3 * area(box)
-        return stirred and not any(shared(box, other) for other in movers)
-
-    return [
-        one
-        for one in found
-        if one.label not in MOVERS and one.confidence > 0.35 and extent(one.box) >= SMALL and odd(one.box)
-    ]
-
-
-def _corrected(
-    found: Sequence[Detection], doubted: Sequence[Detection], second: Sequence[Detection]
-) -> list[Detection]:
-    "`found`, with the vehicles of the `second` look in the place of what was `doubted`."
-    vehicles = [
-        one
-        for one in second
-        if one.label in VEHICLES and one.confidence > 0.4 and any(iou(one.box, other.box) > 0.5 for other in doubted)
-    ]
-    return vehicles + [one for one in found if all(iou(one.box, other.box) <= 0.5 for other in vehicles)]
-
-# %% ../../nbs/vision/21_pipeline.ipynb #1efd23da
-def _cut(box: Box, region: Box) -> bool:
-    "Whether `box` reaches a border of `region` that is not the frame's."
-    return any(0.001 < edge < 0.999 and abs(side - edge) < 0.008 for side, edge in zip(box, region, strict=True))
-
-# %% ../../nbs/vision/21_pipeline.ipynb #15ba8234
+# %% ../../nbs/vision/21_pipeline.ipynb #3dd30184
 class Pipeline:
     "Turns one camera's pictures into scenes."
 
@@ -66,8 +29,7 @@ class Pipeline:
         detector: Detector,
         freezes_after: float = math.inf,  # Seconds of exactly equal pictures that mean a frozen camera
     ) -> None:
-        self.detector_runs = 0
-        self._detector, self.sight, self._tracker = detector, Sight(freezes_after), Tracker()
+        self.inspector, self.sight, self._tracker = Inspector(detector), Sight(freezes_after), Tracker()
         self._attention, self._pace = Attention(self._tracker), Pace()
         self._motion: Motion | None = None
         self._shape: tuple[int, ...] = ()
@@ -105,30 +67,9 @@ class Pipeline:
         self._motion.update(picture, resumed)
         changes = self._motion.since_mark()
         if focus := self._attention.focus(self._seen, changes, resumed, max(image.shape[:2])):
-            found, region = self._detect(image, focus)
+            found, region = self.inspector.inspect(image, focus, self._tracker.things, self._motion.moving)
             self._motion.mark(region)
-            self._tracker.update(self._seen, small, picture, self._checked(image, found, self._motion.moving), region)
+            self._tracker.update(self._seen, small, picture, found, region)
         else:
             self._tracker.update(self._seen, small, picture, None)
         return self._motion.moving
-
-    def _detect(self, image: np.ndarray, focus: Focus) -> tuple[list[Detection], Box]:
-        found = self._detector(image, focus.size, focus.region)
-        self.detector_runs += 1
-        if focus.size < REDUCED:  # Good enough to follow what is known, but apt to imagine furniture
-            labels = MOVERS | {thing.label for thing in self._tracker.things}
-            found = [one for one in found if one.label in labels]
-        cut = [one for one in found if _cut(one.box, focus.region)]
-        strangers = [
-            one for one in cut if not any(shared(one.box, t.box) > 0.5 * area(one.box) for t in self._tracker.things)
-        ]
-        if any(one.confidence > 0.35 and one.label in MOVERS and extent(one.box) >= SMALL for one in strangers):
-            return self._detect(image, Focus(size=min(focus.size, FULL)))
-        return [one for one in found if one not in cut], focus.region
-
-    def _checked(self, image: np.ndarray, found: list[Detection], moving: Sequence[Box]) -> list[Detection]:
-        if "car" in self._detector.labels and (doubted := _implausible(found, moving, self._tracker.things)):
-            squashed = cv2.resize(image, (image.shape[1], (image.shape[0] + 1) // 2))
-            found = _corrected(found, doubted, self._detector(squashed, REDUCED))
-            self.detector_runs += 1
-        return found

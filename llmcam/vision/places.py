@@ -30,12 +30,7 @@ def likeness(before: np.ndarray, after: np.ndarray, box: Box) -> float:
     a, b, noise = a - a.mean(), b - b.mean(), 2.0 * a.size  # With `noise`, two featureless patches are alike
     return float((a @ b + noise) / math.sqrt((a @ a + noise) * (b @ b + noise)))
 
-# %% ../../nbs/vision/15_places.ipynb #327e3c0c
-def _hid(box: Box, then: Box, now: Box | None) -> bool:
-    "Whether a thing that was at `then` covered `box`, and has moved or gone since."
-    return shared(then, box) > 0.25 * area(box) and (now is None or iou(then, now) < 0.8)
-
-
+# %% ../../nbs/vision/15_places.ipynb #efa77b31
 def _without(then: np.ndarray, now: np.ndarray, below: float, others: list[Box]) -> np.ndarray:
     "`then`, but as `now` in those of `others` whose area is `below`: a table is not new because a cup is."
     then = then.copy()
@@ -43,6 +38,19 @@ def _without(then: np.ndarray, now: np.ndarray, below: float, others: list[Box])
         if area(other) < below and then.shape == now.shape:
             crop(then, other)[:] = crop(now, other)
     return then
+
+
+def _differs(box: Box, then: np.ndarray, now: np.ndarray, before: list[Box], present: list[Box]) -> bool:
+    "Whether `box` looked different `then`, given where the other things were `before` and are at `present`."
+    place = likeness(_without(then, now, area(box) / 4, [*before, *present]), now, box)
+    background = likeness(_without(then, now, math.inf, [box, *present]), now, (0, 0, 1, 1))
+    # Where the background is less alike, as after a switch to infrared, less is asked of the place
+    return place < min(0.8, max(0.5, 0.85 * background))
+
+# %% ../../nbs/vision/15_places.ipynb #19197ae4
+def _hid(box: Box, then: Box, now: Box | None) -> bool:
+    "Whether a thing that was at `then` covered `box`, and has moved or gone since."
+    return shared(then, box) > 0.25 * area(box) and (now is None or iou(then, now) < 0.8)
 
 
 class Past:
@@ -65,15 +73,7 @@ class Past:
     ) -> bool:
         "Whether the place looked different before the thing was sighted."
         differed = [
-            # Where the background is less alike, as after a switch to infrared, less is asked of the place
-            likeness(_without(then, picture, area(box) / 4, [*others.values(), *boxes.values()]), picture, box)
-            < min(
-                0.8,
-                max(
-                    0.5,
-                    0.85 * likeness(_without(then, picture, math.inf, [box, *boxes.values()]), picture, (0, 0, 1, 1)),
-                ),
-            )
+            _differs(box, then, picture, [*others.values()], [*boxes.values()])
             for seen, then, others in self._moments
             if seen < since and not any(_hid(box, other, boxes.get(key)) for key, other in others.items())
         ]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Listener', 'Player']
 
-# %% ../../nbs/vision/24_player.ipynb #2c3e1891
+# %% ../../nbs/vision/24_player.ipynb #6a21fdb7
 import atexit
 import logging
 import threading
@@ -18,7 +18,6 @@ from ..base.errors import LLMCamError, one_line
 from ..base.redaction import redact
 from .lookers import LocalLooker, Looker
 from .scene import Scene
-from .tally import Tally
 
 # %% ../../nbs/vision/24_player.ipynb #c4fc5646
 Listener = Callable[[Scene | None], None]
@@ -30,15 +29,15 @@ def _tell(listener: Listener, scene: Scene | None) -> None:
     except Exception as error:
         logging.getLogger("llmcam").error("A camera's listener failed: %s", one_line(error))
 
-# %% ../../nbs/vision/24_player.ipynb #484aa9f2
+# %% ../../nbs/vision/24_player.ipynb #c513109f
 class _Feed:
     "Scenes on their way to listeners."
 
-    def __init__(self) -> None:
+    def __init__(self, record: Callable[[Scene], None]) -> None:
         self.latest: Scene | None = None
         self.ended: str | None = None  # Why no more scenes will come
         self._listeners: list[Listener] = []
-        self._news, self.tally = threading.Condition(), Tally()
+        self._news, self._record = threading.Condition(), record
 
     def subscribe(self, listener: Listener) -> None:
         with self._news:
@@ -52,7 +51,7 @@ class _Feed:
             self._listeners.remove(listener)
 
     def publish(self, scene: Scene) -> None:
-        self.tally.add(scene)
+        self._record(scene)
         with self._news:
             self.latest, listeners = scene, list(self._listeners)
             self._news.notify_all()
@@ -74,34 +73,19 @@ class _Feed:
                 lambda: bool(self.ended or (self.latest and (self.latest.settled or self.latest.blind))), timeout
             )
 
-# %% ../../nbs/vision/24_player.ipynb #a87fbdd8
+# %% ../../nbs/vision/24_player.ipynb #71a40bd2
 _INTERVAL = 0.2  # Seconds between looks
 
 
-class _Metronome:
-    "Calls `beat` with the seconds since its start, on a thread of its own."
+def _keep_time(beat: Callable[[float], object], stop: threading.Event) -> None:
+    "Call `beat` with the seconds since the start, until `stop` is set."
+    zero = time.monotonic()
+    while not stop.is_set():
+        t = time.monotonic() - zero
+        beat(round(t, 3))
+        stop.wait(zero + t + _INTERVAL - time.monotonic())
 
-    def __init__(self, beat: Callable[[float], object], stop: threading.Event) -> None:
-        self._beat, self._stop, self._lock = beat, stop, threading.Lock()
-        self._thread = threading.Thread(target=self._run, name="llmcam camera", daemon=True)
-
-    def start(self) -> None:
-        with self._lock:
-            if not self._thread.ident:
-                self._thread.start()
-
-    def join(self) -> None:
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join(2)
-
-    def _run(self) -> None:
-        zero = time.monotonic()
-        while not self._stop.is_set():
-            t = time.monotonic() - zero
-            self._beat(round(t, 3))
-            self._stop.wait(zero + t + _INTERVAL - time.monotonic())
-
-# %% ../../nbs/vision/24_player.ipynb #9ddf6fba
+# %% ../../nbs/vision/24_player.ipynb #568298f7
 class _Runner:
     "Takes a looker's looks, and publishes them."
 
@@ -109,16 +93,17 @@ class _Runner:
         self.frames, self.failed = 0, False
         self._looker, self._feed, self._stepped, self._began = looker, feed, stepped, datetime.now(UTC)
         self._looking, self._closing = threading.RLock(), threading.Event()
-        self._metronome, self._started = _Metronome(self._look, self._closing), False
+        self._starting = threading.Lock()  # Taken once, and kept
+        self._clock = threading.Thread(None, _keep_time, "llmcam camera", (self._look, self._closing), daemon=True)
         if not isinstance(looker, LocalLooker):
             atexit.register(self.close)  # While the other machine can still be reached
 
     def start(self) -> None:
         "Begin to look, unless it is stepped or has begun."
-        if not (self._stepped or self._started or self._closing.is_set()):
-            self._started, self._began = True, datetime.now(UTC)
+        if not (self._stepped or self._closing.is_set()) and self._starting.acquire(blocking=False):
+            self._began = datetime.now(UTC)
             atexit.register(self.close)  # Python can crash if it exits while a thread is inside the detector
-            self._metronome.start()
+            self._clock.start()
 
     def step(self) -> Scene | None:
         if not self._stepped:
@@ -128,7 +113,8 @@ class _Runner:
 
     def close(self) -> None:
         self._end("the camera was closed")
-        self._metronome.join()
+        if self._clock.is_alive() and self._clock is not threading.current_thread():
+            self._clock.join(2)
 
     def _look(self, t: float) -> Scene | None:
         with self._looking:
@@ -158,13 +144,13 @@ class _Runner:
         self._feed.end(reason)
         atexit.unregister(self.close)
 
-# %% ../../nbs/vision/24_player.ipynb #570049aa
+# %% ../../nbs/vision/24_player.ipynb #9b3bcbd8
 class Player:
     "A looker, as a stream of scenes."
 
-    def __init__(self, looker: Looker, name: str, realtime: bool) -> None:
+    def __init__(self, looker: Looker, name: str, realtime: bool, record: Callable[[Scene], None]) -> None:
         self.name, self.stepped = name, not (realtime or looker.about.live)
-        self._looker, self._feed = looker, _Feed()
+        self._looker, self._feed = looker, _Feed(record)
         self._runner = _Runner(looker, self._feed, self.stepped)
 
     @property
@@ -186,7 +172,7 @@ class Player:
 
     @property
     def detector_runs(self) -> int:
-        "How many of its `frames` went to the detector."
+        "How often the detector ran."
         return self._looker.detector_runs
 
     def subscribe(self, listener: Listener) -> None:

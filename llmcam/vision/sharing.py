@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['borrow']
 
-# %% ../../nbs/vision/30_sharing.ipynb #a50b7836
+# %% ../../nbs/vision/30_sharing.ipynb #05b3e529
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,12 +17,12 @@ from weakref import WeakValueDictionary
 
 from .camera import Camera
 
-# %% ../../nbs/vision/30_sharing.ipynb #b5053c48
+# %% ../../nbs/vision/30_sharing.ipynb #3615c020
 @dataclass
 class _Loan:
     lock: threading.Lock = field(default_factory=threading.Lock)
     camera: Camera | None = None
-    users: int = 0
+    users: Counter[Camera] = field(default_factory=Counter)  # One that has ended may still have some
 
 
 _loans: WeakValueDictionary[tuple[str | int, str], _Loan] = WeakValueDictionary()
@@ -40,17 +41,15 @@ def borrow(
     with _lock:
         loan = _loans.setdefault((key, str(weights)), _Loan())
     with loan.lock:
-        camera = (
-            loan.camera
-            if loan.camera and not loan.camera.ended
-            else Camera(source, weights=weights, realtime=realtime, patient=patient, cluster=cluster)
-        )
-        if camera.live:
-            loan.camera, loan.users = camera, loan.users + 1
+        camera = loan.camera
+        if camera is None or camera.ended:
+            camera = Camera(source, weights=weights, realtime=realtime, patient=patient, cluster=cluster)
+            loan.camera = camera if camera.live else None
+        loan.users += Counter([camera])
     try:
         yield camera
     finally:
         with loan.lock:
-            loan.users -= camera.live
-            if not (loan.users and camera is loan.camera):
+            loan.users -= Counter([camera])
+            if camera not in loan.users:
                 camera.close()

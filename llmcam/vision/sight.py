@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['thumbnail', 'grey', 'Sight']
 
-# %% ../../nbs/vision/14_sight.ipynb #17d6a6f0
+# %% ../../nbs/vision/14_sight.ipynb #dbc6f1f2
 import math
 
 import cv2
 import numpy as np
 
-cv2.setNumThreads(0)  # On pictures this small, OpenCV's threads spend more on waiting for work than they save
+cv2.setNumThreads(0)
 
 # %% ../../nbs/vision/14_sight.ipynb #30124748
 def thumbnail(image: np.ndarray) -> np.ndarray:

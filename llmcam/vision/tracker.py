@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tracker']
 
-# %% ../../nbs/vision/19_tracker.ipynb #39dee29e
+# %% ../../nbs/vision/19_tracker.ipynb #9d53d37a
 import itertools
 from collections.abc import Sequence
 
@@ -14,19 +14,9 @@ import numpy as np
 from .matching import match, part_of
 from .places import Past, likeness
 from .scene import Box, Detection, Thing, area, shared
-from .tracks import MOVERS, Track, at_edge, centre
+from .tracks import MOVERS, Track, akin, at_edge
 
-# %% ../../nbs/vision/19_tracker.ipynb #d0d0fd29
-def _in_doubt(track: Track) -> bool:
-    "Whether it is about to be confirmed, has just been missed or found off its course, or is heading out of the frame."
-    if not track.id:
-        return track.hits + track.misses < 6
-    if track.misses:
-        return not track.unchanged and track.misses < 3
-    x, y = centre(track.expected(track.sighted + 0.6))
-    return track.surprised or not (0 < x < 1 and 0 < y < 1)
-
-
+# %% ../../nbs/vision/19_tracker.ipynb #c3c66c19
 def _patience(track: Track, others: Sequence[Track], seen: float) -> float:
     "The seconds for which a track outlives the last sign of it."
     for other in others:
@@ -36,6 +26,24 @@ def _patience(track: Track, others: Sequence[Track], seen: float) -> float:
                 return 20.0 if track.rested else 5.0
     return 2.0 if at_edge(track.box) or at_edge(track.expected(seen)) else 3.0
 
+
+def _lives(track: Track, others: Sequence[Track], seen: float, picture: np.ndarray) -> bool:
+    "Whether to keep `track`. A place that looks unchanged is taken as a sign of it."
+    if not track.id:
+        return track.misses < 3
+    if track.unchanged and (track.hits >= 10 or seen - track.sighted < 120):
+        track.present = seen
+        if seen - track.pictured > 30:  # Follow the daylight
+            track.picture, track.pictured = picture, seen
+    return track.misses < 3 or seen - track.present < _patience(track, others, seen)
+
+# %% ../../nbs/vision/19_tracker.ipynb #0b7977f2
+def _proven(track: Track) -> bool:
+    scores = [vote.confidence - 0.25 for vote in track.votes if akin(vote.label, track.label)]
+    needed = 1.0 if at_edge(track.box) else 0.7  # Half a thing misleads
+    # A stone that looks a little like a dog does so for ever, so weak sightings add up only for what moves
+    return len(scores) >= 3 and sum(scores[-12 if track.travelled else -5 :]) >= needed
+
 # %% ../../nbs/vision/19_tracker.ipynb #8d9a547e
 def _overshadowed(track: Track, others: Sequence[Track]) -> bool:
     sure = np.mean([vote.confidence for vote in track.votes][-5:]) >= 0.7
@@ -43,7 +51,7 @@ def _overshadowed(track: Track, others: Sequence[Track]) -> bool:
         return False
     return any(other.label == "person" and other.visible and shared(other.box, track.box) for other in others)
 
-# %% ../../nbs/vision/19_tracker.ipynb #7b506b7e
+# %% ../../nbs/vision/19_tracker.ipynb #77280732
 _START = 0.5  # What is sighted within these first seconds has not arrived
 
 
@@ -56,24 +64,6 @@ class Tracker:
         self.settled = False  # Whether what was in view at the start has been confirmed
         self.began_empty = False  # Whether even what is in the first picture has arrived
         self._ids, self._past, self._updates = itertools.count(1), Past(), 0
-
-    def unvetted(self) -> list[Box]:
-        "The new tracks that have yet to show in a detection of the whole picture."
-        return [track.box for track in self.tracks if track.hits >= 2 and not track.vetted]
-
-    def doubts(self, seen: float) -> list[Box]:
-        "Where another detection right now would settle an arrival or a departure."
-        return [box for track in self.tracks if _in_doubt(track) for box in (track.box, track.expected(seen))]
-
-    def touched(self, seen: float, changes: Sequence[Box]) -> list[Box]:
-        "Where the tracks are, and are expected, that `changes` may have moved. A table is not moved by a cup."
-        return [
-            box
-            for track in self.tracks
-            if sum(shared(change, track.box) for change in changes)
-            > 0.3 * area(track.box) * (track.label not in MOVERS)
-            for box in (track.box, track.expected(seen))
-        ]
 
     def update(
         self,
@@ -103,7 +93,7 @@ class Tracker:
             self._updates += 1
             waiting = any(not track.id and track.since < _START for track in self.tracks)
             self.settled = self.settled or self._updates >= (7 if waiting else 3)
-        self.tracks = [track for track in self.tracks if self._lives(track, seen, picture)]
+        self.tracks = [track for track in self.tracks if _lives(track, self.tracks, seen, picture)]
         self.things = tuple(sorted((t.thing(seen) for t in self.tracks if t.id), key=lambda thing: thing.id))
         if self._updates >= 3:  # No sooner is it known what stands where
             self._past.add(seen, picture, self._boxes())
@@ -113,17 +103,8 @@ class Tracker:
 
     def _confirm(self, picture: np.ndarray) -> None:
         for track in self.tracks:
-            if not track.id and not track.misses and track.vetted and track.proven:
+            if not track.id and not track.misses and track.vetted and _proven(track):
                 new = track.travelled or self._past.is_new(track.box, track.since, picture, self._boxes())
                 track.arrived = track.held or (new if track.since >= _START else self.began_empty)
                 unclear = (track.arrived or track.since >= _START) and _overshadowed(track, self.tracks)
                 track.held, track.id = unclear and track.arrived, 0 if unclear else next(self._ids)
-
-    def _lives(self, track: Track, seen: float, picture: np.ndarray) -> bool:
-        if not track.id:
-            return track.misses < 3
-        if track.unchanged and (track.hits >= 10 or seen - track.sighted < 120):
-            track.present = seen
-            if seen - track.pictured > 30:  # Follow the daylight
-                track.picture, track.pictured = picture, seen
-        return track.misses < 3 or seen - track.present < _patience(track, self.tracks, seen)
