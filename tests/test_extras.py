@@ -60,7 +60,7 @@ def test_a_missing_extra_is_one_line_that_installs_no_llmcam(bare, words, says):
     result = bare(*words)
     [line] = result.stderr.splitlines()
     assert result.returncode == 1 and all(part in line for part in says)
-    assert line.endswith('"') and "llmcam" not in line.partition("pip install")[2]
+    assert line.endswith('"`.') and "llmcam" not in line.partition("pip install")[2]
 
 
 def test_an_uninstalled_checkout_is_sent_to_its_folder(monkeypatch):
@@ -68,5 +68,5 @@ def test_an_uninstalled_checkout_is_sent_to_its_folder(monkeypatch):
         raise metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(metadata, "requires", absent)
-    with pytest.raises(LLMCamError, match=r'folder, run: .* -m pip install "\.\[web\]"'):
+    with pytest.raises(LLMCamError, match=r'folder, run .* -m pip install "\.\[web\]"'):
         need("no_such_package", "web")

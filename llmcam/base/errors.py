@@ -19,7 +19,7 @@ from .words import clipped
 class LLMCamError(Exception):
     "Something that the user can mend. The message names the cause and the remedy."
 
-# %% ../../nbs/base/01_errors.ipynb #29880b03
+# %% ../../nbs/base/01_errors.ipynb #1727e4c1
 def _install_command(extra: str) -> str:
     from importlib import metadata
 
@@ -30,8 +30,9 @@ def _install_command(extra: str) -> str:
     wanted = [line.partition(";")[0].strip() for line in declared if re.search(rf"extra == .{extra}\b", line)]
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     if not wanted:  # It runs from a checkout that is not installed, or has gained the extra since
-        return f'In llmcam\'s folder, run: {python} -m pip install ".[{extra}]"'
-    return f"Run: {python} -m pip install " + " ".join(f'"{package}"' for package in wanted)
+        return f'In llmcam\'s folder, run `{python} -m pip install ".[{extra}]"`.'
+    packages = " ".join(f'"{package}"' for package in wanted)
+    return f"Run `{python} -m pip install {packages}`."
 
 
 def _missing(module: str | None, extra: str) -> LLMCamError:
