@@ -60,6 +60,29 @@ def test_a_watch_waits_in_the_store_for_what_it_needs(caplog):
     assert [alert.t for alert in inbox] == [10, 20, 30]
 
 
+def test_a_watch_resumed_while_its_first_life_still_delivers_keeps_its_callback():
+    inbox = []
+    with HTTPReceiver(up=False) as phone:
+        timer = call("wait_for", triggers=[{"event": "every", "seconds": 0.1}])
+        first = watch(
+            "Pictures.", "demo", model=ScriptedModel(timer, then=SENDS), notify=[phone.url, inbox.append], realtime=True
+        )
+        until(lambda: inbox)
+        first.stop(resumable=True)
+        [again] = resume(model=ScriptedModel(then=SENDS), notify=inbox.append)
+        with again:
+            phone.up()
+            first.wait(60)
+            so_far = again.sent
+            until(lambda: len(inbox) > so_far + 1)
+        again.wait(60)
+
+
+def test_resume_takes_no_new_channels():
+    with pytest.raises(LLMCamError, match="keeps its channels"):
+        resume(notify="json://127.0.0.1:9/hook")
+
+
 def test_a_running_or_stopped_watch_is_not_resumed():
     with watch("Visitors.", "demo", model=scripted(), realtime=True):
         assert resume(model=scripted()) == []

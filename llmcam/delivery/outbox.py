@@ -27,53 +27,72 @@ from .courier import Callback, Couriers
 from .ledger import Delivery, Entry, Message, drop_waiting, read_history, set_aside, write_entry
 from .retention import prune
 
-# %% ../../nbs/delivery/05_outbox.ipynb #f561d92a
+# %% ../../nbs/delivery/05_outbox.ipynb #f3ec33f4
 _ROUND_SECONDS, _PRUNE_SECONDS = 3, 300
 
 
-def _do_rounds(store: Store, backlog: Backlog, couriers: Couriers) -> None:
-    prune_at = 0.0
-    while not couriers.closed.is_set():
-        backlog.catch_up()
-        for key in backlog.channels():
-            if not key.startswith("callback") or key in couriers.callbacks:
-                couriers.wake(key, hurry=False)
-        if time.monotonic() >= prune_at:
-            prune_at = time.monotonic() + _PRUNE_SECONDS
-            with suppress(LLMCamError):  # A bad store or setting is reported where it is used; here it deletes nothing
-                limits = config().snapshots
-                prune(store, limits.days, limits.megabytes)
-        if couriers.closed.wait(_ROUND_SECONDS) or not store.folder.is_dir():
-            return
+class _Rounds:
+    "Finds work for the couriers, and prunes."
 
-# %% ../../nbs/delivery/05_outbox.ipynb #43445ba6
+    def __init__(self, store: Store, backlog: Backlog, couriers: Couriers) -> None:
+        self._store, self._backlog, self._couriers = store, backlog, couriers
+        self._lock, self._thread = threading.Lock(), threading.Thread()
+
+    def start(self) -> None:
+        with self._lock:
+            if not self._thread.is_alive():
+                self._thread = threading.Thread(target=self._run, name="llmcam-outbox", daemon=True)
+                self._thread.start()
+
+    def join(self, timeout: float) -> None:
+        if self._thread.is_alive():
+            self._thread.join(timeout)
+
+    def _run(self) -> None:
+        couriers, prune_at = self._couriers, 0.0
+        while not couriers.closed.is_set():
+            self._backlog.catch_up()
+            for key in self._backlog.channels():
+                if not key.startswith("callback") or key in couriers.callbacks:
+                    couriers.wake(key, hurry=False)
+            if time.monotonic() >= prune_at:
+                prune_at = time.monotonic() + _PRUNE_SECONDS
+                with suppress(LLMCamError):  # A bad store or setting is reported where it is used
+                    prune(self._store, config().snapshots.days, config().snapshots.megabytes)
+            if couriers.closed.wait(_ROUND_SECONDS) or not self._store.folder.is_dir():
+                return
+
+# %% ../../nbs/delivery/05_outbox.ipynb #48d07ad9
 def _worth_waiting_for(job: Job, couriers: Couriers) -> bool:
     key = job.delivery.key
     itself = couriers.threads().get(key) is threading.current_thread()
     return bool(job.delivery.url) or (key in couriers.callbacks and not set_aside(job.delivery) and not itself)
 
 
-def _flush(backlog: Backlog, couriers: Couriers, timeout: float, watch: str | None) -> list[Job]:
+def _flush(backlog: Backlog, couriers: Couriers, timeout: float, watch: str | None) -> list[str]:
     deadline, hurry_at = time.monotonic() + timeout, 0.0
     while True:
-        jobs = backlog.jobs(watch)
+        try:
+            jobs = backlog.jobs(watch)
+        except StoreError as error:
+            return [f"Cannot tell what is still undelivered. {error}"]
         if time.monotonic() >= hurry_at:
             hurry_at = time.monotonic() + 2
             for key in {job.delivery.key for job in jobs}:
                 couriers.wake(key)
         if time.monotonic() >= deadline or not any(_worth_waiting_for(job, couriers) for job in jobs):
             backlog.catch_up()
-            return jobs
+            return [clipped(redact(str(job)), 600) for job in jobs]
         time.sleep(0.02 + len(jobs) / 2000)
 
-# %% ../../nbs/delivery/05_outbox.ipynb #f446dccc
+# %% ../../nbs/delivery/05_outbox.ipynb #49cef28b
 class Outbox:
     "Delivers the messages of one data folder."
 
     def __init__(self, store: Store) -> None:
         self.store, self._backlog = store, Backlog(store)
-        self._couriers, self._lock = Couriers(store, self._backlog), threading.Lock()
-        self._rounds: threading.Thread | None = None
+        self._couriers = Couriers(store, self._backlog)
+        self._rounds, self.closed = _Rounds(store, self._backlog, self._couriers), self._couriers.closed
 
     def post(
         self,
@@ -110,19 +129,11 @@ class Outbox:
 
     def start(self) -> None:
         "Deliver whatever waits in this folder, whoever posted it, from now on."
-        with self._lock:
-            if not (self._rounds and self._rounds.is_alive()):
-                args = (self.store, self._backlog, self._couriers)
-                self._rounds = threading.Thread(target=_do_rounds, args=args, name="llmcam-outbox", daemon=True)
-                self._rounds.start()
+        self._rounds.start()
 
     def flush(self, timeout: float = 30, watch: str | None = None) -> list[str]:
         "Try at once, and for up to `timeout` seconds. Return a line for each delivery that still waits."
-        try:
-            left = _flush(self._backlog, self._couriers, timeout, watch)
-        except StoreError as error:
-            return [f"Cannot tell what is still undelivered. {error}"]
-        return [clipped(redact(str(job)), 600) for job in left]
+        return _flush(self._backlog, self._couriers, timeout, watch)
 
     def history(self, limit: int = 50, watch: str | None = None) -> list[Entry]:
         "The last `limit` alerts and notices, newest last, with how their deliveries stand."
@@ -132,17 +143,12 @@ class Outbox:
         "Give up every stored delivery that waits, and return how many."
         return drop_waiting(self.store)
 
-    @property
-    def closed(self) -> bool:
-        return self._couriers.closed.is_set()
-
     def close(self, timeout: float = 5) -> None:
         "End this outbox's threads for good. What waits stays in the store."
         self._couriers.close(timeout)
-        if self._rounds:
-            self._rounds.join(timeout)
+        self._rounds.join(timeout)
 
-# %% ../../nbs/delivery/05_outbox.ipynb #71739cfc
+# %% ../../nbs/delivery/05_outbox.ipynb #d323d3b1
 _outboxes: dict[Path, Outbox] = {}
 _lock = threading.Lock()
 
@@ -151,6 +157,6 @@ def outbox() -> Outbox:
     "This process's outbox for the home folder."
     with _lock:
         folder = home()
-        if folder not in _outboxes or _outboxes[folder].closed:
+        if folder not in _outboxes or _outboxes[folder].closed.is_set():
             _outboxes[folder] = Outbox(Store(folder))
         return _outboxes[folder]

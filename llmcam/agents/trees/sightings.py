@@ -77,7 +77,7 @@ def _trigger(event: str, labels: str | Sequence[str], about: str | None, fields:
         raise LLMCamError("`about` needs appears, stays or leaves, with a label. Add one, or leave `about` out.")
     return trigger
 
-# %% ../../../nbs/agents/trees/02_sightings.ipynb #060eeae0
+# %% ../../../nbs/agents/trees/02_sightings.ipynb #ba46443b
 @dataclass(eq=False)
 class Inbox:
     "What one `WaitFor` waits for, and what has come for it."
@@ -88,14 +88,13 @@ class Inbox:
     within: float | None
     events: deque[Event] = field(default_factory=lambda: deque(maxlen=32))
     taken: Event | None = None  # The last that the node took
-    takes: int = 0  # How many it has taken
 
     def words(self, triggers: Sequence[CameraTrigger]) -> str:
         "The node's name, where `triggers` stand for its own."
         words = ", or ".join(trigger.words() for trigger in triggers)
         return words + " (the same one)" * bool(self.about) + (f" within {span(self.within)}" if self.within else "")
 
-# %% ../../../nbs/agents/trees/02_sightings.ipynb #638b66e8
+# %% ../../../nbs/agents/trees/02_sightings.ipynb #98928c4c
 class WaitFor(Step):
     "Run until a trigger fires."
 
@@ -138,7 +137,7 @@ class WaitFor(Step):
             if self._fits(event, ids):
                 del inbox.events[place]
                 self.blackboard.set(self.output_key, Sighting._of(event))
-                inbox.taken, inbox.takes, self.feedback_message = event, inbox.takes + 1, event.text
+                inbox.taken, self.feedback_message = event, event.text
                 return Status.SUCCESS
         gone = inbox.about and present is not None and not ids & present
         self.feedback_message = "It has gone." if gone else "Time is up." if self._now() > self._until else ""

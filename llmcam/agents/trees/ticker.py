@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Ticker']
 
-# %% ../../../nbs/agents/trees/04_ticker.ipynb #7489ba05
+# %% ../../../nbs/agents/trees/04_ticker.ipynb #14a46405
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ from ..watching.triggers import CameraPlan, CameraTrigger
 from ...base.errors import LLMCamError
 from ...base.redaction import redact
 from ...base.words import clipped, counted, listed
-from ...core.reports import Notification, Planned
+from ...core.reports import Notification, Planned, State
 from ...core.waiting import Event
 from ...vision.camera import Camera
 from ...vision.scene import Scene
@@ -63,17 +63,90 @@ def _ground(
     plan = _TreePlan.model_construct(triggers=every, steps=in_words(root)).with_limit(limit)
     return Planned(plan, tuple(dict.fromkeys(notes))), triggers
 
-# %% ../../../nbs/agents/trees/04_ticker.ipynb #ebb5d6fd
-class _Dealer(Lookout):
-    "Brings a tree's steps up to date with the camera."
+# %% ../../../nbs/agents/trees/04_ticker.ipynb #a889fc3d
+_TICKS = 500  # The most for one look
+
+
+class _Tree:
+    "Feeds a tree, and ticks it."
+
+    def __init__(
+        self, root: Behaviour, triggers: dict[WaitFor, Sequence[CameraTrigger]], notice: Callable[[State, str], None]
+    ):
+        self._root, self._inboxes, self._triggers, self._notice = root, inboxes(root), triggers, notice
+        self._ticking, self._behind = threading.Lock(), False
+
+    def deal(self, event: Event) -> None:
+        for node, inbox in self._inboxes.items():
+            if event.trigger in self._triggers[node]:
+                first = not any(isinstance(step, WaitFor) for step in earlier(node))
+                if first and len(inbox.events) == inbox.events.maxlen and not self._behind:
+                    self._behind = True
+                    missed = f"The routine is behind, and misses events of [{node.name}]."
+                    self._notice("overloaded", f"{missed} Narrow that step.")
+                inbox.events.append(event)
+
+    def settle(self, patient: bool, closed: Callable[[], bool]) -> None:
+        "Tick until that gets no further. If `patient`, wait for the steps that work."
+        for _ in range(_TICKS):
+            with self._ticking:
+                if closed():
+                    return
+                took = self._tick()
+            busy = any(node.status == Status.SUCCESS for node in self._inboxes)
+            working = [n for n in self._root.iterate() if isinstance(n, Slow) and n.status == Status.RUNNING]
+            if working and patient:
+                while not (closed() or all(ready(node, 0.1) for node in working)):
+                    pass
+            elif not took and not (busy and self._root.status != Status.RUNNING):
+                if not (busy or working):
+                    self._forget()
+                return
+
+    def halt(self) -> None:
+        if self._ticking.acquire(timeout=10):  # A node of the user's may hang in its tick.
+            self._ticking.release()
+        self._forget()
+        self._root.stop(Status.INVALID)
+
+    def _tick(self) -> bool:
+        "Whether a node took an event."
+        if self._root.status != Status.RUNNING:  # Nothing that the last round saw is left for this one.
+            self._root.stop(Status.INVALID)
+            for node in self._inboxes:
+                node.blackboard.unset(node.output_key)
+        before = sum(len(inbox.events) for inbox in self._inboxes.values())
+        self._root.tick_once()
+        return sum(len(inbox.events) for inbox in self._inboxes.values()) < before
+
+    def _forget(self) -> None:
+        self._behind = False
+        for inbox in self._inboxes.values():
+            inbox.events.clear()
+
+# %% ../../../nbs/agents/trees/04_ticker.ipynb #c03439e5
+def _alert(words: str, event: Event | None, unchecked: bool, lookout: Lookout, scene: Scene | None) -> Notification:
+    why = event.trigger.words() if event else ""
+    if event is None:
+        t, now = lookout.now()
+        view = (
+            f"In view: {in_view(scene) if scene else 'unknown'} ({lookout.camera.name}, {now.astimezone():%H:%M:%S})."
+        )
+        event = Event(t, now, CameraTrigger.model_validate({"event": "changes"}), view, scene and Sight(scene))
+    words = clipped(redact(words).encode(errors="replace").decode(), 1000)
+    message = words if event.text in words else f"{words} {event.text}".strip()
+    return alert(replace(event, unchecked=unchecked), message, why)
+
+# %% ../../../nbs/agents/trees/04_ticker.ipynb #2d489a5d
+class Ticker(Lookout):
+    "Runs a tree until the camera ends, the limit is reached, or it is closed."
 
     def __init__(self, root: Behaviour, camera: Camera, ask: Callable[[np.ndarray, str], bool], limit: int | None):
-        self._inboxes = inboxes(root)
-        super().__init__(camera, ask, [inbox.tool for inbox in self._inboxes.values() if inbox.tool])
-        self._planned, self._waits = _ground(root, self.grounding, limit)
-        self.root, self.plan = root, self._planned.plan
-        self.host = Host(notice=self.notice, stir=self._backlog.stirred.set)
-        self._seeing, self._behind = threading.Lock(), False
+        super().__init__(camera, ask, [inbox.tool for inbox in inboxes(root).values() if inbox.tool])
+        self._planned, triggers = _ground(root, self.grounding, limit)
+        self.root, self.plan, self._tree = root, self._planned.plan, _Tree(root, triggers, self.notice)
+        self.host = Host(notice=self.notice, stir=self._backlog.stirred.set, send=self._send)
+        self._seeing, self._alerts = threading.Lock(), 0
         self._heard: Scene | None = None  # The scene during which a question was last answered
         for trigger in self.plan.triggers:
             if trigger.event == "value":
@@ -82,14 +155,31 @@ class _Dealer(Lookout):
     def progress(self) -> dict[str, Any]:
         return super().progress() | {"plan": None}  # A tree is code, and cannot be stored.
 
+    def next(self) -> None:
+        self.arm(self._planned.plan)
+        self.listener(self._planned)
+        while not self._closed:
+            self._backlog.stirred.clear()
+            over = self.ended is not None
+            self._deal()
+            self._tree.settle(over or self.camera.stepped, lambda: self._closed)
+            if self._asker.questions:
+                self._asker.answer()
+                with self._seeing:
+                    self._heard = self._previous
+            elif over:
+                break
+            elif not self._closed:
+                self._pass_time(0.2)
+
+    def halt(self) -> None:
+        "Let the last tick end, and stop the nodes that still run."
+        self.close()
+        self._tree.halt()
+
     def _see(self, scene: Scene | None) -> None:
         with self._seeing:
             super()._see(scene)
-
-    def _answer(self) -> None:
-        self._asker.answer()
-        with self._seeing:
-            self._heard = self._previous
 
     def _deal(self) -> None:
         self._run_timers()
@@ -99,100 +189,11 @@ class _Dealer(Lookout):
             self.host.present = frozenset(thing.id for thing in scene.things) if scene and sure else None
             events = [self._backlog.events.popleft() for _ in range(len(self._backlog.events))]
         for event in events:
-            for node, triggers in self._waits.items():
-                if event.trigger in triggers:
-                    self._queue(node, event)
-
-    def _queue(self, node: WaitFor, event: Event) -> None:
-        first, queue = not any(isinstance(step, WaitFor) for step in earlier(node)), self._inboxes[node].events
-        if first and len(queue) == queue.maxlen and not self._behind:
-            self._behind = True
-            self.notice("overloaded", f"The routine is behind, and misses events of [{node.name}]. Narrow that step.")
-        queue.append(event)
-
-    def _taken(self) -> list[int]:
-        "Changes whenever a node takes an event."
-        return [inbox.takes for inbox in self._inboxes.values()]
-
-    def _forget(self) -> None:
-        self._behind = False
-        for inbox in self._inboxes.values():
-            inbox.events.clear()
-
-    def _alert(self, words: str, event: Event | None, unchecked: bool) -> Notification:
-        "A step's words, with the facts and the picture of `event`, or else of the present view."
-        why = event.trigger.words() if event else ""
-        if event is None:
-            scene, (t, now) = self.host.scene, self.now()
-            view = f"{in_view(scene) if scene else 'unknown'} ({self.camera.name}, {now.astimezone():%H:%M:%S})"
-            event = Event(t, now, self._planned.plan.triggers[0], f"In view: {view}.", scene and Sight(scene))
-        words = clipped(redact(words).encode(errors="replace").decode(), 1000)
-        message = words if event.text in words else f"{words} {event.text}".strip()
-        return alert(replace(event, unchecked=unchecked), message, why)
-
-# %% ../../../nbs/agents/trees/04_ticker.ipynb #f9c94b84
-_TICKS = 500  # The most for one look
-
-
-class Ticker(_Dealer):
-    "Runs a tree until the camera ends, the limit is reached, or it is closed."
-
-    def __init__(self, root: Behaviour, camera: Camera, ask: Callable[[np.ndarray, str], bool], limit: int | None):
-        super().__init__(root, camera, ask, limit)
-        self.host.send, self._alerts, self._ticking = self._send, 0, threading.Lock()
-
-    def next(self) -> None:
-        self.arm(self._planned.plan)
-        self.listener(self._planned)
-        while not self._closed:
-            self._backlog.stirred.clear()
-            over = self.ended is not None
-            self._deal()
-            self._settle(patient=over or self.camera.stepped)
-            if self._asker.questions:
-                self._answer()
-            elif over:
-                break
-            elif not self._closed:
-                self._pass_time(0.2)
-
-    def halt(self) -> None:
-        "Let the last tick end, and stop the nodes that still run."
-        self.close()
-        if self._ticking.acquire(timeout=10):  # A node of the user's may hang in its tick.
-            self._ticking.release()
-        self._forget()
-        self.root.stop(Status.INVALID)
-
-    def _settle(self, patient: bool) -> None:
-        for _ in range(_TICKS):
-            taken = self._taken()
-            self._tick()
-            busy = any(node.status == Status.SUCCESS for node in self._waits)
-            working = [n for n in self.root.iterate() if isinstance(n, Slow) and n.status == Status.RUNNING]
-            if working and patient:
-                while not (self._closed or all(ready(node, 0.1) for node in working)):
-                    pass
-            elif not (busy and self.root.status != Status.RUNNING) and taken == self._taken():
-                return None if busy or working else self._forget()
-            if self._closed:
-                break
-        return None
-
-    def _tick(self) -> None:
-        with self._ticking:
-            if self._closed:
-                return
-            if self.root.status != Status.RUNNING:  # Nothing that the last round saw is left for this one.
-                self.root.stop(Status.INVALID)
-                for node in self._waits:
-                    node.blackboard.unset(node.output_key)
-            self.root.tick_once()
+            self._tree.deal(event)
 
     def _send(self, words: str, event: Event | None, unchecked: bool) -> None:
-        if self._closed or self.paused:
-            return
-        self._alerts += 1
-        self.listener(self._alert(words, event, unchecked))
-        if self._alerts == self._planned.plan.max_notifications:
-            self._end(f"{counted(self._alerts, 'notification')} sent, as asked")
+        if not (self._closed or self.paused):
+            self._alerts += 1
+            self.listener(_alert(words, event, unchecked, self, self.host.scene))
+            if self._alerts == self._planned.plan.max_notifications:
+                self._end(f"{counted(self._alerts, 'notification')} sent, as asked")

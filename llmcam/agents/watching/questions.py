@@ -52,7 +52,7 @@ def close_up(scene: Scene, box: Box | None) -> np.ndarray:
     left, top = int(max(0, box[0] - dx) * width), int(max(0, box[1] - dy) * height)
     return image[top : int((box[3] + dy) * height) + 1, left : int((box[2] + dx) * width) + 1].copy()
 
-# %% ../../../nbs/agents/watching/05_questions.ipynb #759fae30
+# %% ../../../nbs/agents/watching/05_questions.ipynb #bbd4719c
 _LOOKS = (0, 0.6, 1.5, 2.2, 4.5)  # Seconds after the hit
 _EARLY = 2  # How many of them may catch a thing as it is still coming in
 
@@ -64,7 +64,7 @@ class _Case:
     belief: _Belief = field(default_factory=_Belief)
     spare: list[np.ndarray] = field(default_factory=list)  # Early views that the frame's edge cut off
 
-
+# %% ../../../nbs/agents/watching/05_questions.ipynb #4d4495a1
 class Confirmed(Condition):
     "Another condition, whose hits count only once the vision model agrees."
 

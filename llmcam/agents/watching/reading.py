@@ -131,12 +131,17 @@ def _split(text: str, grounding: Grounding) -> tuple[str, str | None]:
     event = (clause[1] or clause[2]) if clause else ""
     return (rest, event) if rest and grounding.vocabulary.mentioned(event) else (text, None)
 
-# %% ../../../nbs/agents/watching/07_reading.ipynb #011953af
+# %% ../../../nbs/agents/watching/07_reading.ipynb #30a6eda9
 _CANNOT = {
     "makes a sound": "llmcam has pictures but no sound. Ask for something that can be seen.",
     "smells": "A camera cannot smell or feel. Ask for something that can be seen.",
     "is recognised by face": "llmcam cannot tell who a person is. Ask for anyone, or by what they wear or carry.",
 }
+_EXAMPLES = "Each request says what a camera should watch for.\n\n" + "".join(
+    f"Request: {request}\nWatch for: {line}\n\n" for request, line in solved()
+)
+
+# %% ../../../nbs/agents/watching/07_reading.ipynb #0c7ba3f7
 _EVENTS = {
     "appears": "appears",
     "disappears": "leaves",
@@ -144,11 +149,22 @@ _EVENTS = {
     "is missing for": "absent",
     "count is": "count",
 }
-_EXAMPLES = "Each request says what a camera should watch for.\n\n" + "".join(
-    f"Request: {request}\nWatch for: {line}\n\n" for request, line in solved()
-)
 
 
+def _trigger(line: str, text: str, grounding: Grounding) -> dict[str, Any]:
+    "The trigger that one of the model's clauses about `text` stands for."
+    durations = quantities(text).durations
+    if line.startswith("photo every "):
+        return {"event": "every", "seconds": durations[line.removeprefix("photo every ")]}
+    trigger: dict[str, Any] = {"event": "changes"}
+    if seen := re.match(rf"(?!question:)(.+?) ({'|'.join(_EVENTS)})\b ?([^,]*)", line):
+        trigger = {"event": _EVENTS[seen[2]], "labels": list(dict.fromkeys(seen[1].split(" or ")))}
+        trigger |= compared(seen[3]) if seen[2] == "count is" else {"seconds": durations.get(seen[3])}
+    if asked := re.search(r"question: (.+\?)(?: for (.+))?", line):
+        trigger |= {"question": asked[1]} | ({"seconds": durations[asked[2]]} if asked[2] else {})
+    return trigger | _where(text, trigger, grounding)
+
+# %% ../../../nbs/agents/watching/07_reading.ipynb #1ee3de74
 class CameraReader(Reader):
     "Reads requests about one camera."
 
@@ -197,17 +213,3 @@ class CameraReader(Reader):
         if until and not self._refusal(end := self._watch_for(ask, quantities(until))):
             triggers.append(_trigger(end.split(", and ")[0], until, self._grounding) | {"stops": True})
         return triggers
-
-
-def _trigger(line: str, text: str, grounding: Grounding) -> dict[str, Any]:
-    "The trigger that one of the model's clauses about `text` stands for."
-    durations = quantities(text).durations
-    if line.startswith("photo every "):
-        return {"event": "every", "seconds": durations[line.removeprefix("photo every ")]}
-    trigger: dict[str, Any] = {"event": "changes"}
-    if seen := re.match(rf"(?!question:)(.+?) ({'|'.join(_EVENTS)})\b ?([^,]*)", line):
-        trigger = {"event": _EVENTS[seen[2]], "labels": list(dict.fromkeys(seen[1].split(" or ")))}
-        trigger |= compared(seen[3]) if seen[2] == "count is" else {"seconds": durations.get(seen[3])}
-    if asked := re.search(r"question: (.+\?)(?: for (.+))?", line):
-        trigger |= {"question": asked[1]} | ({"seconds": durations[asked[2]]} if asked[2] else {})
-    return trigger | _where(text, trigger, grounding)

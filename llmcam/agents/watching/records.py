@@ -48,7 +48,7 @@ class Progress(BaseModel):
     prompt_tokens: int = 0
     budget_day: tuple[float, int, int] | None = None
 
-# %% ../../../nbs/agents/watching/09_records.ipynb #2f8ea3fb
+# %% ../../../nbs/agents/watching/09_records.ipynb #eebcd0c0
 _WRITE = """INSERT INTO watches (id, created, request, camera, spec, progress, sent, ended)
 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
 ON CONFLICT (id) DO UPDATE SET request = ?3, spec = ?5, progress = ?6, sent = ?7, ended = ?8"""
@@ -89,7 +89,7 @@ class Record:
         if held:
             held.release()
 
-
+# %% ../../../nbs/agents/watching/09_records.ipynb #d0e99a59
 def interrupted(only: Callable[[Spec], bool] = lambda spec: True) -> Iterator[Record]:
     "The watches that never ended and that nobody runs, oldest first. The caller owns each, and must release it."
     store = Store()

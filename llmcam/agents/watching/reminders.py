@@ -5,19 +5,18 @@
 # %% auto #0
 __all__ = ['Reminders']
 
-# %% ../../../nbs/agents/watching/12_reminders.ipynb #9ff3d033
+# %% ../../../nbs/agents/watching/12_reminders.ipynb #9f6b96ae
 import logging
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from .vocabulary import Vocabulary
+from ...base.background import in_background
 from ...base.errors import one_line
 from ...base.settings import home
 from ...base.words import clipped
 from ...core.briefing import Recollection
-from ...core.fc import run_tool
-from ...core.fn_to_schema import function_schema
 from ...core.waiting import Event
 from ...memory.articles import Article
 from ...memory.journal import Journal
@@ -55,7 +54,7 @@ def _excuse(article: Article, request: str, labels: Sequence[str], when: datetim
                 return f"{sentence} {other}"
     return None
 
-# %% ../../../nbs/agents/watching/12_reminders.ipynb #056cafe8
+# %% ../../../nbs/agents/watching/12_reminders.ipynb #154f0fe5
 _MEMORIES, _PATIENCE, _JUST_NOW = 3, 2, timedelta(seconds=5)
 _KINDS = ("arrival", "departure", "conversation", "note", "plan", "reflection")  # It knows its own alerts.
 
@@ -72,16 +71,13 @@ class Reminders:
     def __call__(self, request: str, event: Event) -> Recollection:
         if not (self._journal or self._folder.is_dir()):
             return Recollection()
-
-        def recollect() -> Recollection:
-            "Look it up."
-            return self._look_up(request, event)
-
         try:
-            found, self._failing = run_tool(function_schema(recollect), {}, _PATIENCE), False
+            job = in_background("llmcam reminders", lambda: self._look_up(request, event))
+            found, self._failing = job.result(_PATIENCE), False
         except Exception as error:
             if not self._failing:
-                logging.getLogger("llmcam").warning("An event is judged without its notes. %s", one_line(error))
+                why = f"Finding them took over {_PATIENCE} s." if isinstance(error, TimeoutError) else one_line(error)
+                logging.getLogger("llmcam").warning("An event is judged without its notes. %s", why)
             found, self._failing = Recollection(), True
         return found
 

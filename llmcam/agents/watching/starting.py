@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Notify', 'channels', 'check_room', 'watch', 'revive', 'resume']
 
-# %% ../../../nbs/agents/watching/20_starting.ipynb #cd070fe2
+# %% ../../../nbs/agents/watching/20_starting.ipynb #349fa704
 import atexit
 import logging
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ from .watch import Watch
 from ...base.config import channel_urls, config
 from ...base.errors import LLMCamError
 from ...base.words import listed
-from ...core.fn_to_schema import Tool, as_tool
+from ...core.fn_to_schema import Tool, as_tools
 from ...core.reports import Listener
 from ...core.stream import log_trouble
 from ...delivery.channels import check_url
@@ -31,7 +31,7 @@ from ...vision.camera import Camera
 from ...vision.sharing import borrow
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/watching/20_starting.ipynb #b88e17e2
+# %% ../../../nbs/agents/watching/20_starting.ipynb #f3eccad9
 Notify = str | Callback | Sequence[str | Callback] | None
 
 
@@ -41,7 +41,7 @@ def channels(notify: Notify) -> tuple[list[str], Callback | None]:
     names, callbacks = [item for item in given if isinstance(item, str)], [item for item in given if callable(item)]
     if len(callbacks) > 1 or len(names) + len(callbacks) < len(given):
         raise LLMCamError("`notify` takes Apprise URLs, names of channels, and at most one function.")
-    urls = channel_urls(names if names or notify == [] else None)
+    urls = channel_urls(names if names or notify in ([], ()) else None)
     for url in urls:
         check_url(url)
     return urls, next(iter(callbacks), None)
@@ -72,7 +72,7 @@ def _begin(
     life.start(callback, cleanup)
     return Watch(life, model, tools)
 
-# %% ../../../nbs/agents/watching/20_starting.ipynb #6198956b
+# %% ../../../nbs/agents/watching/20_starting.ipynb #ddd53a67
 def watch(
     request: str,  # What to watch for, in plain words
     camera: Any = 0,  # A webcam's number, a URL, a file, a folder, "demo", a configured name, frames, or a `Camera`
@@ -87,7 +87,7 @@ def watch(
 ) -> Watch:
     "Start watching, and return at once."
     check_room()
-    request, chosen, given = checked(request), choose_model(model), [as_tool(tool) for tool in tools]
+    request, chosen, given = checked(request), choose_model(model), as_tools(tools)
     urls, callback = channels(notify)
     with ExitStack() as cleanup:
         opened = cleanup.enter_context(borrow(camera, weights, realtime, cluster=cluster))
@@ -138,7 +138,7 @@ def revive(
         logging.getLogger("llmcam").warning("Cannot resume %r. %s", spec.request, error)
         return None
 
-# %% ../../../nbs/agents/watching/20_starting.ipynb #10bda7e2
+# %% ../../../nbs/agents/watching/20_starting.ipynb #a75b861d
 def resume(
     *,
     notify: Callback | None = None,  # For the watches that had a callback
@@ -151,7 +151,7 @@ def resume(
     "Go on with the stored watches that were interrupted, and that no other process runs."
     if notify is not None and not callable(notify):
         raise LLMCamError("A resumed watch keeps its channels. Pass only a function as `notify`, if it had one.")
-    given = [as_tool(tool) for tool in tools]
+    given = as_tools(tools)
     revived = [
         revive(record, notify=notify, tools=given, model=model, cameras=cameras, cluster=cluster, on_report=on_report)
         for record in interrupted()

@@ -14,7 +14,7 @@ from pydantic import Field
 from ...base.words import counted, listed, one, plural, span
 from ...core.plan import Plan, Trigger
 
-# %% ../../../nbs/agents/watching/01_triggers.ipynb #06a19af2
+# %% ../../../nbs/agents/watching/01_triggers.ipynb #9028537a
 _EVENTS = (
     "appears, leaves: each object that comes or goes. stays: one is there for seconds. absent: none for seconds. "
     "count: how many op number. changes: motion, or question turns yes. every: a picture every seconds. "
@@ -29,7 +29,7 @@ _NEEDS = {
     "value": ["tool"],
 }
 
-
+# %% ../../../nbs/agents/watching/01_triggers.ipynb #dbf7557e
 class CameraTrigger(Trigger):
     event: _Event = Field(description=_EVENTS)  # type: ignore[assignment]
     labels: tuple[str, ...] = Field((), max_length=20, description="Kinds of object. Never the nearest wrong one.")
