@@ -45,13 +45,27 @@ def _note(path: Path) -> Note | None:
             return note
     return None
 
-# %% ../../nbs/memory/12_inbox.ipynb #b7841c60
+# %% ../../nbs/memory/12_inbox.ipynb #6bd67235
 @dataclass(frozen=True)
 class _Job:
     path: Path
     note: Note
     claim: Claim
     future: Future[Article]
+
+
+def _written(folder: Path, note: Note) -> _Job:
+    path = folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    held = claim(path.name, folder)
+    assert held, "the name is new"
+    try:
+        write_whole(path, json.dumps(asdict(note), ensure_ascii=False))
+    except LLMCamError as error:
+        held.release()
+        raise LLMCamError(f"The note was not taken. {error}") from None
+    return _Job(path, note, held, Future())
 
 
 def _do(job: _Job, file: Callable[[Note], Article]) -> None:
@@ -67,7 +81,7 @@ def _do(job: _Job, file: Callable[[Note], Article]) -> None:
         job.claim.release()
         job.future.set_result(article)
 
-# %% ../../nbs/memory/12_inbox.ipynb #272e635d
+# %% ../../nbs/memory/12_inbox.ipynb #2a7327e4
 class Inbox:
     "Notes in `folder`, each of which is given to `file`."
 
@@ -86,17 +100,7 @@ class Inbox:
             self.resume()
             if len(self._jobs) >= self._limit:
                 raise LLMCamError(f"{self._limit} notes wait to be filed, so this one was not taken. Try again soon.")
-            path = self._folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
-            with writing(self._folder):
-                self._folder.mkdir(parents=True, exist_ok=True)
-            held = claim(path.name, self._folder)
-            assert held, "the name is new"
-            try:
-                write_whole(path, json.dumps(asdict(note), ensure_ascii=False))
-            except LLMCamError as error:
-                held.release()
-                raise LLMCamError(f"The note was not taken. {error}") from None
-            return self._queue(_Job(path, note, held, Future()))
+            return self._queue(_written(self._folder, note))
 
     def resume(self) -> None:
         "Take up the notes that nobody is filing."

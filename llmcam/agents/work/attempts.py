@@ -111,7 +111,7 @@ class Attempt:
     def _ended(self) -> bool:
         return self.state is not None
 
-# %% ../../../nbs/agents/work/00_attempts.ipynb #3da24d6e
+# %% ../../../nbs/agents/work/00_attempts.ipynb #a8dad4ff
 _SEVERAL = """
 check the yard and order more firewood => several jobs
 count the cats and dogs in the garden => one job
@@ -158,7 +158,7 @@ _CUES = {  # These are offered only where the to-do has a word for them
     "manage the watches": r"\b(watch(es|ing)?|alerts?|notifications?|plan|pause|mute|resume|stop|cancel)\b",
 }
 
-
+# %% ../../../nbs/agents/work/00_attempts.ipynb #01aeb7f7
 def triage(attempt: Attempt, model: Model, own_tools: Sequence[Tool]) -> list[str]:
     "The names of the tools that suit `attempt`. If there are none, it is ended."
     job, joints = clipped(attempt.job, 400), r"[.;?!] +(?:[Tt]hen )?|,? (?:and )?then |,? and "

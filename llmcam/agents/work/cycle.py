@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['WorkCycle']
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #2a819966
+# %% ../../../nbs/agents/work/06_cycle.ipynb #6bbf6b21
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from .chores import Chores
 from .listening import mind_cameras
 from .logbook import Bookmark, Logbook, energy_left, write_pages
 from .phases import digest_due, listen, make_attempt, mind_sleep, sum_up, think
+from ...base.background import in_background
 from ...base.config import config
 from ...base.errors import LLMCamError, one_line
 from ...base.files import write_whole
@@ -49,12 +51,31 @@ def _joined(own: Workspace, shared: Sequence[str]) -> list[Seat]:
     folders = dict.fromkeys(Path(folder).expanduser().resolve() for folder in shared)
     return [Seat(own), *(Seat(Workspace(folder), own) for folder in folders if folder != own.folder)]
 
-# %% ../../../nbs/agents/work/06_cycle.ipynb #1d52c283
+# %% ../../../nbs/agents/work/06_cycle.ipynb #1768c505
+class _Keeper:
+    "Keeps a bookmark in `path`, and writes only when it has changed."
+
+    def __init__(self, path: Path, meter: Meter):
+        self._path, self._meter = path, meter
+        self.load()
+
+    def load(self) -> Bookmark:
+        self._mark = Bookmark.load(self._path)
+        self._saved, self._meter.day = self._mark.model_dump_json(), self._mark.spent or self._meter.day
+        return self._mark
+
+    def save(self) -> None:
+        self._mark.spent = self._meter.day
+        if (text := self._mark.model_dump_json()) != self._saved:
+            write_whole(self._path, text)
+            self._saved = text
+
+# %% ../../../nbs/agents/work/06_cycle.ipynb #234186db
 _REST, _BATCH, _log = timedelta(minutes=5), 10, logging.getLogger("llmcam")
 
 
 class _Rounds:
-    "Goes through the phases, and keeps the bookmark."
+    "Goes through the phases."
 
     def __init__(self, assistant: Assistant, clock: Callable[[], datetime], settings: Work):
         self._assistant, self._clock, self._hour = assistant, clock, settings.digest
@@ -62,38 +83,35 @@ class _Rounds:
         self.book = Logbook(Journal(assistant.journal.folder, clock=clock), office.desk)
         self.meter = Meter(office.model, budget=Budget(settings.energy), clock=lambda: clock().timestamp())
         self._chores = [Chores(seat, self.book) for seat in self._seats]
-        self._path, self._troubles = assistant.workspace.folder / "cycle.json", dict[str, tuple[str, datetime]]()
-        self.stopping, self.settling = threading.Event(), 0.0
-        self._load()
+        self._keeper = _Keeper(assistant.workspace.folder / "cycle.json", self.meter)
+        self._troubles: dict[str, tuple[str, datetime]] = {}
 
-    def go(self) -> None:
-        self._load()
+    def go(self, stopping: threading.Event, settling: float = 0) -> None:
+        self._mark, self._stopping = self._keeper.load(), stopping
         book, meter, mark = self.book, self.meter, self._mark
         mark.started, summing = mark.started or self._clock(), digest_due(mark, self._hour, self._clock())
         self._phase("read messages", partial(listen, self._assistant, book, meter, mark), model=True)
         self._phase("mind the cameras", partial(mind_cameras, book, self._seats[0].todos, mark.blind, self._clock()))
         for chores in self._chores:
-            self._phase(f"work in {chores.seat.workspace.folder}", partial(self._work, chores))
+            self._phase(f"work in {chores.seat.workspace.folder}", partial(self._work, chores, settling))
         self._phase("think", partial(think, book, meter, mark, summing), model=True)
         if summing:
             self._phase("send the digest", partial(sum_up, book, mark, self._seats))
         self._phase("write the daily pages", self._write_pages)
 
-    def _work(self, chores: Chores) -> None:
-        for todo in chores.review(self._clock(), self.settling)[:_BATCH]:
-            if energy_left(self.meter, now := self._clock()) and not self.stopping.is_set():
-                make = partial(
-                    make_attempt, assistant=self._assistant, meter=self.meter, workspace=chores.seat.workspace, now=now
-                )
-                chores.work(todo, make, now)
-                self._save()
+    def _work(self, chores: Chores, settling: float) -> None:
+        make = partial(make_attempt, assistant=self._assistant, meter=self.meter, workspace=chores.seat.workspace)
+        for todo in chores.review(self._clock(), settling)[:_BATCH]:
+            if energy_left(self.meter, now := self._clock()) and not self._stopping.is_set():
+                chores.work(todo, partial(make, now=now), now)
+                self._keeper.save()
 
     def _write_pages(self) -> None:
         self._mark.paged = write_pages(self.book.journal, self._seats, self._mark.paged)
 
     def _phase(self, name: str, run: Callable[[], None], model: bool = False) -> None:
         said, until = self._troubles.get(name, ("", now := self._clock()))
-        if now < until or (model and (self.stopping.is_set() or not energy_left(self.meter, now))):
+        if now < until or (model and (self._stopping.is_set() or not energy_left(self.meter, now))):
             return
         try:
             run()
@@ -103,22 +121,31 @@ class _Rounds:
             self._troubles[name] = (trouble := redact(one_line(error))), now + _REST
             if trouble != said and energy_left(self.meter, now):
                 _log.warning("The work cycle cannot %s, and will try again. %s", name, trouble)
-        self._save()
+        self._keeper.save()
 
-    def _load(self) -> None:
-        self._mark = Bookmark.load(self._path)
-        self._saved, self.meter.day = self._mark.model_dump_json(), self._mark.spent or self.meter.day
-
-    def _save(self) -> None:
-        self._mark.spent = self.meter.day
-        if (text := self._mark.model_dump_json()) != self._saved:
-            write_whole(self._path, text)
-            self._saved = text
-
-# %% ../../../nbs/agents/work/06_cycle.ipynb #9a982113
+# %% ../../../nbs/agents/work/06_cycle.ipynb #cfd36c62
 _SECONDS, _SETTLING, _CLOSING = 5, 10, 30  # Between two rounds; for a file to be left alone; to wait for the last round
 
 
+def _take(folder: Path) -> Claim:
+    if held := claim("work cycle", folder):
+        return held
+    raise LLMCamError(f"A work cycle already runs in {folder}. Stop it, or set another LLMCAM_HOME.")
+
+
+def _keep_going(rounds: _Rounds, lock: "threading.Lock", stopping: threading.Event, held: Claim) -> None:
+    said = ""
+    while not stopping.is_set():
+        try:
+            with lock:
+                rounds.go(stopping, _SETTLING)
+        except Exception as error:
+            if said != (said := redact(one_line(error))):
+                _log.warning("The work cycle is held up. %s", said)
+        stopping.wait(_SECONDS)
+    held.release()
+
+# %% ../../../nbs/agents/work/06_cycle.ipynb #4bfbf8d2
 class WorkCycle:
     "Lets `assistant` work between messages."
 
@@ -132,9 +159,8 @@ class WorkCycle:
         shared: Sequence[Path | str] | None = None,  # The folders of shared workspaces to work in as well
     ):
         self._rounds, self._clock = _Rounds(assistant, clock, _settings(energy, digest, shared)), clock
-        self._folder, self._lock = assistant.workspace.folder, threading.Lock()
-        self._thread: threading.Thread | None = None
-        self._claim: Claim | None = None
+        self._folder, self._lock, self._stopping = assistant.workspace.folder, threading.Lock(), threading.Event()
+        self._going: Future[None] | None = None
 
     @property
     def energy(self) -> int:
@@ -143,52 +169,26 @@ class WorkCycle:
 
     def tick(self) -> list[Memory]:
         "Do one round, and return its work logs, reflections and digest."
-        with self._lock, self._alone():
+        with self._lock, ExitStack() as stack:
+            if not self._going or self._going.done():
+                stack.callback(_take(self._folder).release)
             before = self._rounds.book.newest()
-            self._rounds.go()
+            self._rounds.go(threading.Event())
             return self._rounds.book.journal.find(kinds=["work", "reflection", "digest"], after_id=before, limit=1000)
 
     def __enter__(self) -> Self:
         cameras = self._rounds.book.desk.cameras
         for name in cameras.names:
             cameras.get(name, play=True)
-        self._claim = self._take()
-        self._rounds.stopping.clear()
-        self._thread = threading.Thread(target=self._run, args=(self._claim,), name="llmcam work cycle", daemon=True)
-        self._thread.start()
+        held, self._stopping = _take(self._folder), threading.Event()
+        work = partial(_keep_going, self._rounds, self._lock, self._stopping, held)
+        self._going = in_background("llmcam work cycle", work)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._rounds.stopping.set()
-        if self._thread:
-            self._thread.join(_CLOSING)
+        self._stopping.set()
+        if self._going:
+            wait([self._going], _CLOSING)
 
     def __repr__(self) -> str:
         return f"<WorkCycle in {self._folder}: {f'energy {self.energy}' if self.energy else 'asleep'}>"
-
-    def _run(self, held: Claim) -> None:
-        said, self._rounds.settling = "", _SETTLING
-        while not self._rounds.stopping.is_set():
-            try:
-                self.tick()
-            except Exception as error:
-                if said != (said := redact(one_line(error))):
-                    _log.warning("The work cycle is held up. %s", said)
-            self._rounds.stopping.wait(_SECONDS)
-        self._claim, self._rounds.settling = None, 0
-        held.release()
-        self._rounds.stopping.clear()
-
-    def _take(self) -> Claim:
-        if held := claim("work cycle", self._folder):
-            return held
-        raise LLMCamError(f"A work cycle already runs in {self._folder}. Stop it, or set another LLMCAM_HOME.")
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        held = None if self._claim else self._take()
-        try:
-            yield
-        finally:
-            if held:
-                held.release()
