@@ -158,6 +158,13 @@ def test_recency_and_importance_decide_between_equal_fits(journal):
     assert journal.search("boiler")[0].text == "The boiler exploded."
 
 
+@pytest.mark.parametrize("time", ["yesterday", NOW.date()])
+def test_a_time_that_is_no_datetime_is_refused(journal, time):
+    for use in lambda: journal.add("A cat.", time=time), lambda: journal.count(since=time):
+        with pytest.raises(LLMCamError, match="A time is a datetime"):
+            use()
+
+
 def test_a_repeated_text_is_found_once_at_its_latest(journal):
     seen = sightings(journal)
     assert journal.search("person") == seen[-1:] and journal.search("person", until=seen[-1].time) == seen[1:2]

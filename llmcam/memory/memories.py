@@ -39,7 +39,7 @@ class Memory:
     def __str__(self) -> str:
         return f"{self.time.astimezone():%a %d %b %H:%M:%S} {self.text}"
 
-# %% ../../nbs/memory/03_memories.ipynb #77482edd
+# %% ../../nbs/memory/03_memories.ipynb #c1f598ff
 class Forgotten(LLMCamError):
     "A memory that was to be cited is not in the journal."
 
@@ -54,6 +54,12 @@ def _check_kind(kind: str) -> None:
         raise LLMCamError(f"{kind!r} is no kind of memory. {suggest(str(kind), KINDS)}")
 
 
+def _stamp(time: datetime) -> str:
+    if not isinstance(time, datetime):
+        raise LLMCamError(f"A time is a datetime, not a {type(time).__name__}. Give one like datetime(2026, 3, 14, 9).")
+    return utc(time)
+
+
 def _text_id(db: sqlite3.Connection, text: str) -> int | None:
     if known := db.execute("SELECT id FROM texts WHERE text = ?", (text,)).fetchone():
         return known[0]
@@ -65,13 +71,13 @@ def _text_id(db: sqlite3.Connection, text: str) -> int | None:
 def write_memory(db: sqlite3.Connection, folder: Path, memory: Memory) -> int:
     "Add `memory` to the store in `folder`, and return the id that it is given."
     _check_kind(memory.kind)
-    if not (text := storable(memory.text).strip()[:10_000]):
+    if not isinstance(memory.text, str) or not (text := storable(memory.text).strip()[:10_000]):
         raise LLMCamError("A memory needs some text. Say what to remember.")
     picture = memory.picture and memory.picture.resolve()
     if picture and picture.is_relative_to(folder):
         picture = picture.relative_to(folder)
     camera, label = (name and storable(name) for name in (memory.camera, memory.label))
-    values = utc(memory.time), memory.kind, _text_id(db, text), camera, label, picture and picture.as_posix()
+    values = _stamp(memory.time), memory.kind, _text_id(db, text), camera, label, picture and picture.as_posix()
     id = db.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
     for cited in set(memory.cites):
         if cited >= id or not db.execute("SELECT 1 FROM memories WHERE id = ?", (cited,)).fetchone():
@@ -79,7 +85,7 @@ def write_memory(db: sqlite3.Connection, folder: Path, memory: Memory) -> int:
         db.execute("INSERT INTO citations VALUES (?, ?)", (id, cited))
     return id
 
-# %% ../../nbs/memory/03_memories.ipynb #a0e498b5
+# %% ../../nbs/memory/03_memories.ipynb #bd32e0b6
 @dataclass(frozen=True)
 class Filter:
     "Which memories are meant."
@@ -97,8 +103,8 @@ class Filter:
         for kind in kinds:
             _check_kind(kind)
         conditions = {
-            "time >= ?": self.since and utc(self.since),
-            "time < ?": self.until and utc(self.until),
+            "time >= ?": self.since and _stamp(self.since),
+            "time < ?": self.until and _stamp(self.until),
             "kind IN (SELECT value FROM json_each(?))": json.dumps(kinds) if kinds else None,
             "camera = ?": self.camera and storable(self.camera),
             "label IN (SELECT value FROM json_each(?))": json.dumps(labels) if labels else None,
