@@ -57,6 +57,11 @@ def test_json_lines_through_a_hosted_model(serve_model):
     assert 0 < stopped["detector_runs"] < stopped["frames"] and stopped["t"] == alert["t"]
 
 
+def test_forced_colour_leaves_the_output_in_its_pipe(monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert "0 memories" in llmcam("forget", "--older-than", "1d", "--yes").stdout
+
+
 def test_the_doctor_takes_the_flags_of_the_command_that_it_checks(serve_model):
     serve_model(lambda body: call("add", a=17, b=25))
     with HTTPReceiver() as phone:

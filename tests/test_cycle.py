@@ -304,6 +304,7 @@ def test_in_the_background_and_one_cycle_at_a_time(house):
 def test_in_the_background_the_cameras_are_recorded_without_a_watch(house):
     home = house(camera=(camera := Storyboard(visits(2))), then=thinker)
     with home.cycle:
+        until(lambda: camera._listeners)  # The first round has begun to record
         while camera.step():
             pass
         until(lambda: home.journal.count(kinds=["arrival"]) == 2)

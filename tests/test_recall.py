@@ -32,8 +32,8 @@ from llmcam.delivery.retention import prune
 from llmcam.llm.embedded import EmbeddedModel
 from llmcam.llm.model import Reply, call, text_of
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.memory.seats import Seat
 from llmcam.memory.journal import Journal
+from llmcam.memory.seats import Seat
 from llmcam.vision.demo import demo_image
 
 NOW = datetime(2026, 3, 4, 15, 30).astimezone()  # A Wednesday
@@ -177,8 +177,7 @@ def test_after_a_crash_the_watched_time_ends_where_the_record_does():
         from fakes import *
         from receivers import until
         from llmcam import watch
-        from llmcam.memory.seats import Seat
-from llmcam.memory.journal import Journal
+        from llmcam.memory.journal import Journal
         def story():
             yield from visits(1)
             until(lambda: Journal().count(kinds=["departure"]))

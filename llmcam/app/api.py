@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Problem', 'api']
 
-# %% ../../nbs/app/06_api.ipynb #f36c4c43
+# %% ../../nbs/app/06_api.ipynb #b77fb7b5
 import asyncio
 import json
 import re
@@ -26,7 +26,7 @@ from ..agents.chat.assistant import Assistant, office_of
 from ..agents.chat.desk import Desk
 from ..agents.watching.watch import Watch
 from .guard import refusal
-from .knowledge import routes
+from .knowledge import routes, seat
 from .views import AlertView, Answer, CameraView, Turn, WatchView, shown
 from ..base.errors import LLMCamError
 from ..base.settings import home
@@ -153,7 +153,7 @@ def _get_snapshot(name: str) -> Response:
             return Response((folder / name).read_bytes(), media_type="image/jpeg")
     raise HTTPException(404, "There is no such picture. Old ones are deleted.")
 
-# %% ../../nbs/app/06_api.ipynb #0da802f5
+# %% ../../nbs/app/06_api.ipynb #bdf92ca2
 @_api.get("/chat")
 def _get_chat(assistant: _Assistant) -> list[Turn]:
     "The end of the conversation, oldest first."
@@ -164,12 +164,8 @@ def _get_chat(assistant: _Assistant) -> list[Turn]:
 @_api.post("/chat", responses={502: {"model": Problem, "description": "The language model failed."}})
 def _chat(request: Request, assistant: _Assistant, message: _Field) -> Answer:
     "Say something to the assistant, and wait for its reply."
-    if not request.app.state.seats.acquire(blocking=False):
-        raise HTTPException(429, "The assistant is busy with earlier messages. Try again when it has answered.")
-    try:
+    with seat(request):
         return Answer(reply=assistant(message))
-    finally:
-        request.app.state.seats.release()
 
 # %% ../../nbs/app/06_api.ipynb #dfac13aa
 async def _news(desk: Desk, closing: threading.Event) -> AsyncIterator[str]:

@@ -47,14 +47,14 @@ def _history() -> History:
         return InMemoryHistory()
     return _History(path)
 
-# %% ../../nbs/app/02_chat.ipynb #e1ffdde1
+# %% ../../nbs/app/02_chat.ipynb #b48fa2c5
 class _Screen:
     "Shows an assistant's replies, and what its watches report."
 
     def __init__(self, assistant: Assistant, terminal: Terminal):
         self._assistant, self._terminal, self._answering = assistant, terminal, False
         self._desk = office_of(assistant).desk
-        self._desk.listeners = [self._show]
+        self._desk.listeners[:] = [self._show]
 
     def answer(self, line: str) -> bool:
         "Show the reply to `line`, or else why there is none."

@@ -19,7 +19,7 @@ from ..delivery.outbox import outbox
 from ..vision.camera import Camera
 from ..vision.scene import Scene
 
-# %% ../../nbs/app/01_following.ipynb #b47f97ec
+# %% ../../nbs/app/01_following.ipynb #4386efd2
 def follow(terminal: Terminal, watches: Sequence[Watch]) -> int:
     "Wait for `watches` to end. Gives the exit status."
     status, resumable = None, False
@@ -44,9 +44,9 @@ def follow(terminal: Terminal, watches: Sequence[Watch]) -> int:
         _raise_failure(terminal, each.stopped)
     if status is not None:
         return status
-    return (
-        1 if any(each.stopped and each.stopped.failed for each in watches) else 0 if all(w.plan for w in watches) else 2
-    )
+    if any(each.stopped and each.stopped.failed for each in watches):
+        return 1
+    return 0 if all(each.plan for each in watches) else 2
 
 
 def _deliver(terminal: Terminal, watches: Sequence[Watch]) -> None:

@@ -38,7 +38,7 @@ def _clock(t: float) -> str:
 _LOOKS = {"plan": "cyan", "declined": "yellow", "notification": "bold green", "passed": "dim", "stopped": "cyan"}
 _HEADS = {"notification": "Alert", "status": "Notice"}
 
-# %% ../../nbs/app/00_terminal.ipynb #8d09ecf8
+# %% ../../nbs/app/00_terminal.ipynb #19a78bae
 class Terminal:
     "Where a command's output goes."
 
@@ -47,7 +47,7 @@ class Terminal:
         self.broken = False  # The reader of standard output has gone
         self._aside = Console(stderr=True, soft_wrap=True, force_jupyter=False)
         self._out = Console(soft_wrap=True, force_jupyter=False)
-        if self._out.is_terminal and self._aside.is_terminal:
+        if sys.stdout.isatty() and sys.stderr.isatty():  # Under FORCE_COLOR, rich takes a pipe for a terminal
             self._out = self._aside  # So that lines go above the progress bar
 
     def say(self, head: str, text: str, style: str = "dim", aside: bool = False) -> None:
@@ -95,7 +95,7 @@ class Terminal:
     def progress(self, total: float | None) -> Iterator[Callable[[float], None]]:
         "A bar for a file of `total` seconds, on a real terminal. Gives the function that moves it."
         columns = TextColumn("Watching"), BarColumn(), TaskProgressColumn()
-        hidden = total is None or not self._aside.is_terminal
+        hidden = total is None or not sys.stderr.isatty()
         with Progress(*columns, console=self._aside, transient=True, disable=hidden, redirect_stdout=False) as bar:
             task = bar.add_task("", total=total)
             yield lambda seconds: bar.update(task, completed=seconds)

@@ -30,16 +30,50 @@ from ...llm.model import Model
 from ...vision.camera import Camera
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/chat/00_desk.ipynb #3e5356f4
+# %% ../../../nbs/agents/chat/00_desk.ipynb #b4fd231b
 _MAX_ZONES = 50
 
 
+def _set_zone(store: Store, camera: Camera, name: str, points: Sequence[Sequence[float]] | None) -> None:
+    name = " ".join(name.encode(errors="replace").decode().split())
+    if not 0 < len(name) <= 60 or (points and name not in camera.zones and len(camera.zones) >= _MAX_ZONES):
+        raise LLMCamError(f"A zone's name has 1 to 60 characters, and a camera has at most {_MAX_ZONES} zones.")
+    zone = None if points is None else Zone(name, points)  # type: ignore[arg-type]
+    with store.transaction() as db:
+        db.execute("DELETE FROM zones WHERE camera = ? AND name = ?", (camera.name, name))
+        if zone:
+            db.execute("INSERT INTO zones VALUES (?, ?, ?)", (camera.name, name, json.dumps(zone.points)))
+    if zone:
+        camera.zones[name] = zone
+    else:
+        camera.zones.pop(name, None)
+
+
+def _restore_zones(store: Store, camera: Camera) -> None:
+    for name, points in store.rows("SELECT name, points FROM zones WHERE camera = ?", camera.name):
+        camera.zones[name] = Zone(name, json.loads(points))
+
+# %% ../../../nbs/agents/chat/00_desk.ipynb #c8daaac0
+def _by_name(sources: Mapping[str, Any] | None) -> dict[str, Any]:
+    if sources is None or (isinstance(sources, Mapping) and all(isinstance(name, str) for name in sources)):
+        return dict(sources or {name: name for name in config().cameras} or {"webcam": 0})
+    raise LLMCamError('`cameras` takes sources by name, such as {"porch": "demo"}.')
+
+
+def _meant(name: str | None, names: Sequence[str]) -> str:
+    if not name and len(names) > 1:
+        raise LLMCamError(f"Which camera? There are: {', '.join(names)}.")
+    for each in names:
+        if not name or each.lower() == name.strip().lower():
+            return each
+    raise LLMCamError(f"There is no camera {clipped(name or '', 60)!r}. {suggest(name or '', names)}")
+
+# %% ../../../nbs/agents/chat/00_desk.ipynb #f0a435b5
 class Cameras:
     "The user's cameras, by name."
 
     def __init__(self, sources: Mapping[str, Any] | None = None, weights: Any = None, cluster: str | None = None):
-        self.cluster = cluster
-        self._sources = dict(sources or {name: name for name in config().cameras} or {"webcam": 0})
+        self.cluster, self._sources, self._closed = cluster, _by_name(sources), False
         self._weights, self._lock, self._store = weights, threading.Lock(), Store()
         self._open: dict[str, Camera] = {}
         self._recorders: dict[str, tuple[Recorder, ExitStack]] = {}
@@ -55,12 +89,10 @@ class Cameras:
 
     def get(self, name: str | None = None, play: bool = False) -> Camera:
         "The camera called `name`, which may be left out if there is only one. With `play`, it is set playing."
-        if not name and len(self._sources) > 1:
-            raise LLMCamError(f"Which camera? There are: {', '.join(self._sources)}.")
-        key = next((key for key in self._sources if not name or key.lower() == name.strip().lower()), None)
-        if key is None:
-            raise LLMCamError(f"There is no camera {clipped(name or '', 60)!r}. {suggest(name or '', self._sources)}")
+        key = _meant(name, self.names)
         with self._lock:
+            if self._closed:
+                raise LLMCamError("This assistant is closed. Make a new one.")
             source, camera = self._sources[key], self._open.get(key)
             if camera is None or (camera.ended and camera.source and camera is not source):
                 camera = self._open[key] = self._opened(key)
@@ -70,18 +102,12 @@ class Cameras:
 
     def set_zone(self, camera: str, name: str, points: Sequence[Sequence[float]] | None) -> None:
         "Name an area or a line on `camera`, for good. With no `points`, forget one that was named so."
-        opened, name = self.get(camera), " ".join(name.encode(errors="replace").decode().split())
-        if not 0 < len(name) <= 60 or (points and name not in opened.zones and len(opened.zones) >= _MAX_ZONES):
-            raise LLMCamError(f"A zone's name has 1 to 60 characters, and a camera has at most {_MAX_ZONES} zones.")
-        zone = None if points is None else Zone(name, points)  # type: ignore[arg-type]
-        with self._store.transaction() as db:
-            db.execute("DELETE FROM zones WHERE camera = ? AND name = ?", (opened.name, name))
-            if zone:
-                db.execute("INSERT INTO zones VALUES (?, ?, ?)", (opened.name, name, json.dumps(zone.points)))
-        opened.zones.update({name: zone}) if zone else opened.zones.pop(name, None)
+        _set_zone(self._store, self.get(camera), name, points)
 
     def close(self) -> None:
         "Close those that were opened here."
+        with self._lock:
+            self._closed = True
         for _, lease in self._recorders.values():
             lease.close()
         for name, camera in self._open.items():
@@ -93,14 +119,29 @@ class Cameras:
         if not isinstance(camera, Camera):
             camera = Camera(camera, name=name, weights=self._weights, patient=True, cluster=self.cluster)
         camera.name, lease = name, ExitStack()
-        for zone, points in self._store.rows("SELECT name, points FROM zones WHERE camera = ?", name):
-            camera.zones[zone] = Zone(zone, json.loads(points))
+        _restore_zones(self._store, camera)
         if name in self._recorders:
             self._recorders[name][1].close()
         self._recorders[name] = lease.enter_context(recording(camera)), lease
         return camera
 
-# %% ../../../nbs/agents/chat/00_desk.ipynb #ec364ef2
+# %% ../../../nbs/agents/chat/00_desk.ipynb #eb3a5bbc
+_Listener = Callable[[int, Report], None]  # Gets a watch's number, and its report
+
+
+def _tell(listeners: Sequence[_Listener], number: int, report: Report) -> None:
+    for listener in list(listeners):
+        try:
+            listener(number, report)
+        except Exception as error:
+            logging.getLogger("llmcam").error("A listener failed: %s", one_line(error))
+
+
+def _line(number: int, each: Watch) -> str:
+    state = f"{each.state}, {counted(each.sent, 'alert')}"
+    return f"Watch {number} on {each.camera.name} ({state}): {each.plan or clipped(each.request, 100)}"
+
+# %% ../../../nbs/agents/chat/00_desk.ipynb #29cb6b96
 _KEPT_ENDED = 20  # Ended watches that stay listed
 NO_WATCH = "work-cycle"  # In the outbox, the sender of a message that is no alert
 
@@ -114,31 +155,25 @@ class Desk:
         self.cameras, self.user_tools, self._model = cameras, list(tools), model
         self._urls, self._callback = channels(notify)
         self.watches: dict[int, Watch] = {}
-        self.listeners: list[Callable[[int, Report], None]] = [lambda number, report: log_trouble(report)]
-        self._numbers = itertools.count(1)
+        self.listeners: list[_Listener] = [lambda number, report: log_trouble(report)]
+        self._numbers, self._lock = itertools.count(1), threading.Lock()
 
     def start(self, request: str, camera: str | None = None) -> int:
         "Start a watch, and give its number at once."
         number, opened = next(self._numbers), self.cameras.get(camera)
-        notify, tell = [*self._urls, *filter(None, [self._callback])], partial(self._tell, number)
-        self._add(
-            number, watch(request, opened, notify=notify, tools=self.user_tools, model=self._model, on_report=tell)
-        )
+        notify: Notify = [*self._urls, self._callback] if self._callback else self._urls
+        tell = partial(_tell, self.listeners, number)
+        started = watch(request, opened, notify=notify, tools=self.user_tools, model=self._model, on_report=tell)
+        self._add(number, started)
         return number
 
     def resume_stored(self) -> None:
         "Go on with the watches that were interrupted."
         cameras = [self.cameras.get(name) for name in self.cameras.names]
-        for each in resume(
-            notify=self._callback,
-            tools=self.user_tools,
-            model=self._model,
-            cameras=cameras,
-            cluster=self.cameras.cluster,
-            on_report=lambda r: None,
-        ):
+        given: dict[str, Any] = {"notify": self._callback, "tools": self.user_tools, "model": self._model}
+        for each in resume(cameras=cameras, cluster=self.cameras.cluster, on_report=lambda report: None, **given):
             self._add(number := next(self._numbers), each)
-            each.subscribe(partial(self._tell, number))
+            each.subscribe(partial(_tell, self.listeners, number))
 
     def find(self, number: int) -> Watch:
         "The watch with this number."
@@ -149,11 +184,7 @@ class Desk:
 
     def list_watches(self) -> str:
         "List the watches, with their numbers and states."
-        lines = [
-            f"Watch {n} on {w.camera.name} ({w.state}, {counted(w.sent, 'alert')}): {w.plan or clipped(w.request, 100)}"
-            for n, w in self.watches.items()
-            if not w.stopped
-        ]
+        lines = [_line(number, each) for number, each in self.watches.items() if not each.stopped]
         return "\n".join(lines) or "No watch is running."
 
     def post(self, message: Notification, camera: str) -> None:
@@ -161,7 +192,7 @@ class Desk:
         if self._callback:
             outbox().attach(NO_WATCH, self._callback)
         outbox().post(message, watch=NO_WATCH, camera=camera, urls=self._urls)
-        self._tell(0, message)
+        _tell(self.listeners, 0, message)
 
     def close(self, resumable: bool = False) -> None:
         "End the watches, for good unless `resumable`, and close the cameras."
@@ -171,12 +202,6 @@ class Desk:
         self.cameras.close()
 
     def _add(self, number: int, started: Watch) -> None:
-        old = [n for n, each in self.watches.items() if each.stopped][:-_KEPT_ENDED]
-        self.watches = {n: each for n, each in self.watches.items() if n not in old} | {number: started}
-
-    def _tell(self, number: int, report: Report) -> None:
-        for listener in list(self.listeners):
-            try:
-                listener(number, report)
-            except Exception as error:
-                logging.getLogger("llmcam").error("A listener failed: %s", one_line(error))
+        with self._lock:
+            old = [n for n, each in self.watches.items() if each.stopped][:-_KEPT_ENDED]
+            self.watches = {n: each for n, each in self.watches.items() if n not in old} | {number: started}

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Office']
 
-# %% ../../../nbs/agents/chat/21_office.ipynb #3c5b9259
+# %% ../../../nbs/agents/chat/21_office.ipynb #7dcf76b3
+from collections.abc import Callable
 from functools import cached_property
 
 from .clerk import Clerk
@@ -20,7 +21,7 @@ from ...memory.journal import Journal
 from ...memory.knowledge import KnowledgeBase
 from ...memory.workspace import Workspace
 
-# %% ../../../nbs/agents/chat/21_office.ipynb #a8765496
+# %% ../../../nbs/agents/chat/21_office.ipynb #c4495314
 class Office:
     "A desk and a model, with the memory and the tools that go with them."
 
@@ -44,8 +45,8 @@ class Office:
         "The assistant's tools, without the user's."
         names = self.desk.cameras.names
         recall = Recall(self.journal, names, self.desk.cameras.get(names[0]).labels)
-        past = map(function_schema, (recall.what_happened, recall.when_seen, recall.how_many, recall.search_memory))
-        return [*Controls(self.desk).tools(), *past, *self.knowledge.tools(), *self.goals.tools()]
+        past: list[Callable[..., str]] = [recall.what_happened, recall.when_seen, recall.how_many, recall.search_memory]
+        return [*Controls(self.desk).tools(), *map(function_schema, past), *self.knowledge.tools(), *self.goals.tools()]
 
     def speaker(self) -> Model:
         "What holds a new conversation: a hosted model itself, or a clerk for the embedded one."

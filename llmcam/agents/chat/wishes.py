@@ -33,8 +33,12 @@ def wishes(text: str) -> list[str]:
             parts.append(sentence)
     return [*parts[:3], " ".join(parts[3:])][: len(parts)]
 
-# %% ../../../nbs/agents/chat/02_wishes.ipynb #c83ff072
+# %% ../../../nbs/agents/chat/02_wishes.ipynb #b6ae30d4
+NUMBERED = r"(?:watch|number|no\.|#) ?#?(\d+)"  # A watch, by its number
+
+
 def revised(request: str, change: str, words: Vocabulary) -> str:
+    "`request` as `change` would have it."
     old, new = quantities(request), quantities(re.sub(NUMBERED, "", change, flags=re.I))
     text = old.text
     limiting = re.search(r"\b(stop|quit|end|alerts|times|notifications|per|every)\b", new.text)
@@ -53,6 +57,3 @@ def revised(request: str, change: str, words: Vocabulary) -> str:
         both = re.search(r"\b(also|too|as well|add|include)\b", new.text)
         text = words.replace(text, things[0], f"{things[0]} or {fresh[0]}" if both else fresh[0])
     return text if text != old.text else f"{request.rstrip('. ')}, {new.text}"
-
-
-NUMBERED = r"(?:watch|number|no\.|#) ?#?(\d+)"
