@@ -6,9 +6,11 @@
 __all__ = ['watch', 'resume', 'Watch', 'Notification', 'Assistant', 'needs_approval', 'Camera', 'Frames', 'Journal', 'Recall',
            'forget', 'KnowledgeBase', 'Workspace', 'WorkCycle', 'ScriptedModel', 'call', 'LLMCamError']
 
-# %% ../nbs/00_package.ipynb #38a053c9
+# %% ../nbs/00_package.ipynb #c53457b0
 import importlib
 from typing import TYPE_CHECKING, Any
+
+from llmcam.base.errors import explaining_opencv
 
 if TYPE_CHECKING:
     from llmcam.agents.chat.assistant import Assistant  # noqa: F401
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     from llmcam.vision.camera import Camera  # noqa: F401
     from llmcam.vision.feeds import Frames  # noqa: F401
 
-# %% ../nbs/00_package.ipynb #97d33416
+# %% ../nbs/00_package.ipynb #03be6256
 _all_ = [
     "watch",
     "resume",
@@ -72,7 +74,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'llmcam' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"llmcam.{_HOMES[name]}"), name)
+    with explaining_opencv():
+        return getattr(importlib.import_module(f"llmcam.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -47,6 +47,13 @@ def test_a_mistake_gets_one_clear_line(arguments, says):
     assert says in result.stderr.splitlines()[-1] and result.stderr.count("llmcam: ") == 1
 
 
+def test_a_server_without_libgl_gets_one_clear_line(tmp_path, monkeypatch):
+    (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file', name='cv2')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    [line] = llmcam("events", "--camera", "demo").stderr.splitlines()
+    assert "libGL.so.1" in line and "opencv-python-headless" in line
+
+
 def test_json_lines_through_a_hosted_model(serve_model):
     serve_model(dutiful(max_notifications=1))
     result = llmcam("watch", "The next visitor, please.", "--camera", "demo", "--json")

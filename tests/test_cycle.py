@@ -383,7 +383,7 @@ def test_a_goal_with_the_embedded_model(house):
     assert "from 08:00 to 17:00" in revised and "18:00" not in office_of(home.assistant).desk.list_watches()
 
 
-def test_a_planned_request_never_uses_one_number_for_two_things():
+def test_a_planned_request_says_how_long_it_lasts():
     now = datetime(2026, 3, 2, 13).astimezone()
     shift = Step("there are more than 5 people", ("08:00", "18:00"), (), now + timedelta(hours=5))
-    assert shift.request(now).endswith("Stop after 6 hours.")
+    assert shift.request(now).endswith("Stop after 5 hours.")

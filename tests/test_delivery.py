@@ -200,7 +200,9 @@ def test_a_message_is_given_up_aloud_after_a_week_of_failures(box, receiver, war
     with box.store.transaction() as db:
         for id, days in {"old": 9, "stale": 8, "young": 6}.items():
             posted = datetime.now(UTC) - timedelta(days=days)
-            write_entry(db, Entry(id, posted, "w", "garden", alert(id), (Delivery.to_url(receiver.url),)))
+            write_entry(
+                db, box.store.folder, Entry(id, posted, "w", "garden", alert(id), (Delivery.to_url(receiver.url),))
+            )
     box.start()
     until(lambda: any("Gave up 2 messages" in line and "404" in line for line in warnings()))
     receiver.answer = lambda request: 200

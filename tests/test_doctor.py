@@ -114,7 +114,9 @@ def test_embedded_models_are_not_downloaded(server, monkeypatch):
 def test_undelivered_messages_are_counted():
     delivery = Delivery.to_url("json://me:hunter2@hooks.invalid/a")
     with Store().transaction() as db:
-        write_entry(db, Entry("1", datetime.now(UTC), "watch", "door", Status(0, "blind", "Dark."), (delivery,)))
+        write_entry(
+            db, Store().folder, Entry("1", datetime.now(UTC), "watch", "door", Status(0, "blind", "Dark."), (delivery,))
+        )
     outbox = findings()["outbox"]
     assert not outbox.ok
     assert "1 message for json://hooks.invalid" in outbox.detail

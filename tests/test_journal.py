@@ -70,7 +70,7 @@ def snapshot(home, name):
 def post(store, report, camera, posted=NOW):
     with store.transaction() as db:
         id = getattr(report, "id", "notice")
-        write_entry(db, Entry(id, posted, "w", camera, report, (Delivery.to_callback("w"),)))
+        write_entry(db, store.folder, Entry(id, posted, "w", camera, report, (Delivery.to_callback("w"),)))
 
 
 def sightings(journal, days_ago=0, camera="door", label="person"):

@@ -360,7 +360,7 @@ def test_a_mistake_is_refused_before_anything_runs(build, why):
 def test_a_missing_extra_is_one_line():
     code = "import sys; sys.modules['py_trees'] = None; import llmcam.agents.trees"
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120).stderr
-    assert 'pip install "py-trees' in errors.splitlines()[-1] and "ModuleNotFoundError" not in errors
+    assert "the extra [trees]" in errors.splitlines()[-1] and "ModuleNotFoundError" not in errors
 
 
 @pytest.mark.full

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/app/12_cli.ipynb #817d3948
+# %% ../../nbs/app/12_cli.ipynb #43c86022
 import os
 import signal
 import sys
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .terminal import Terminal, Terminated, show_warnings, terminate
-from ..base.errors import LLMCamError, need
+from ..base.errors import LLMCamError, explaining_opencv, need
 from ..base.redaction import redact
 
 if TYPE_CHECKING:
@@ -256,13 +256,14 @@ def _doctor(
             terminal.say("", finding.remedy)
     raise typer.Exit(0 if healthy else 1)
 
-# %% ../../nbs/app/12_cli.ipynb #d0775255
+# %% ../../nbs/app/12_cli.ipynb #27bc4184
 def main() -> None:
     "Run the `llmcam` command."
     show_warnings()
     signal.signal(signal.SIGTERM, terminate)
     try:
-        app()
+        with explaining_opencv():
+            app()
     except LLMCamError as error:
         print(f"llmcam: {redact(str(error))}", file=sys.stderr)
         sys.exit(1)

@@ -56,7 +56,7 @@ def _site(assistant: Assistant, host: str, token: str) -> tuple[Any, threading.E
     names += [host, socket.gethostname(), f"{socket.gethostname()}.local"] if exposed else []
     return Guard(app, tokens, names, exposed, (_STATIC / "locked.html").read_text("utf-8")), app.state.closing
 
-# %% ../../nbs/app/07_server.ipynb #96fda2e1
+# %% ../../nbs/app/07_server.ipynb #8f33b510
 @contextmanager
 def serving(assistant: Assistant, host: str = "127.0.0.1", port: int = 8765) -> Iterator[str]:
     "Serve `assistant` in the background, and give the link that opens its page."
@@ -74,7 +74,7 @@ def serving(assistant: Assistant, host: str = "127.0.0.1", port: int = 8765) -> 
             deadline = time.monotonic() + 30
             while not server.started:
                 if not thread.is_alive() or time.monotonic() > deadline:
-                    raise LLMCamError('The web server did not start. In llmcam\'s folder, run: pip install ".[web]"')
+                    raise LLMCamError("The web server did not start. Mend what it reported above, and try again.")
                 time.sleep(0.01)
             yield link
         finally:

@@ -6,7 +6,7 @@
 __all__ = ['Message', 'Delivery', 'Entry', 'write_entry', 'write_attempt', 'read_history', 'set_aside', 'read_queue',
            'read_waiting', 'waiting_channels', 'drop_waiting']
 
-# %% ../../nbs/delivery/01_ledger.ipynb #6226a81d
+# %% ../../nbs/delivery/01_ledger.ipynb #9f487616
 import hashlib
 import json
 import sqlite3
@@ -16,7 +16,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..base.store import Store, StoreError, utc
+from ..base.store import Store, StoreError, portable, utc
 from ..core.reports import Notification, Status, Stopped
 from .channels import channel_name
 
@@ -75,10 +75,20 @@ class Entry:
 def _local(time: datetime) -> str:
     return time.astimezone().isoformat(timespec="seconds")
 
-# %% ../../nbs/delivery/01_ledger.ipynb #162fb5c6
-def write_entry(db: sqlite3.Connection, entry: Entry) -> bool:
-    "Add `entry`, unless its id is already there."
-    report = json.dumps(asdict(entry.report), default=lambda x: utc(x) if isinstance(x, datetime) else str(x))
+# %% ../../nbs/delivery/01_ledger.ipynb #8dbb71b8
+def write_entry(db: sqlite3.Connection, folder: Path, entry: Entry) -> bool:
+    "Add `entry` to the store in `folder`, unless its id is already there."
+
+    def plain(value: object) -> str:
+        return (
+            utc(value)
+            if isinstance(value, datetime)
+            else portable(value, folder)
+            if isinstance(value, Path)
+            else str(value)
+        )
+
+    report = json.dumps(asdict(entry.report), default=plain)
     added = db.execute(
         "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT(id) DO NOTHING",
         (entry.id, entry.report.type, utc(entry.posted), entry.watch, entry.camera, report),
@@ -98,24 +108,24 @@ def write_attempt(db: sqlite3.Connection, id: str, delivery: Delivery) -> None:
         (None if delivered else delivery.url, delivery.attempts, delivery.error, delivered, id, delivery.key),
     )
 
-# %% ../../nbs/delivery/01_ledger.ipynb #b50fa421
+# %% ../../nbs/delivery/01_ledger.ipynb #3af0a893
 _KINDS: dict[str, type[Message]] = {kind.type: kind for kind in (Notification, Status, Stopped)}
 
 
-def _report(row: sqlite3.Row) -> Message:
+def _report(row: sqlite3.Row, folder: Path) -> Message:
     kind, stored = _KINDS[row["type"]], json.loads(row["report"])
     values = {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
     if kind is Notification:
         snapshot = values["snapshot"]
-        values |= {"time": datetime.fromisoformat(values["time"]), "snapshot": snapshot and Path(snapshot)}
+        values |= {"time": datetime.fromisoformat(values["time"]), "snapshot": snapshot and folder / snapshot}
     return kind(**values)
 
 
-def _entries(rows: Iterable[sqlite3.Row]) -> list[Entry]:
+def _entries(rows: Iterable[sqlite3.Row], folder: Path) -> list[Entry]:
     entries: dict[str, Entry] = {}
     for row in rows:
         posted = datetime.fromisoformat(row["posted"])
-        entry = entries.get(row["id"]) or Entry(row["id"], posted, row["watch"], row["camera"], _report(row))
+        entry = entries.get(row["id"]) or Entry(row["id"], posted, row["watch"], row["camera"], _report(row, folder))
         if row["channel"]:
             delivered = row["delivered"] and datetime.fromisoformat(row["delivered"])
             delivery = Delivery(row["channel"], row["name"], row["url"], delivered, row["attempts"], row["error"])
@@ -127,7 +137,7 @@ def _entries(rows: Iterable[sqlite3.Row]) -> list[Entry]:
 def _read(store: Store, sql: str, *params: Any) -> list[Entry]:
     rows = store.rows(sql, *params)
     try:
-        return _entries(rows)
+        return _entries(rows, store.folder)
     except (ValueError, KeyError, TypeError):  # SQLite checks its own structure, but not what the rows hold
         raise StoreError(f"The store {store.path} holds a damaged message. Move it aside to start afresh.") from None
 

@@ -85,7 +85,7 @@ def _flush(backlog: Backlog, couriers: Couriers, timeout: float, watch: str | No
             return [clipped(redact(str(job)), 600) for job in jobs]
         time.sleep(0.02 + len(jobs) / 2000)
 
-# %% ../../nbs/delivery/05_outbox.ipynb #49cef28b
+# %% ../../nbs/delivery/05_outbox.ipynb #e023d152
 class Outbox:
     "Delivers the messages of one data folder."
 
@@ -113,7 +113,7 @@ class Outbox:
         entry = Entry(id, datetime.now(UTC), watch, camera, report, tuple(deliveries))
         try:
             with self.store.transaction() as db:
-                if write_entry(db, entry) and also:
+                if write_entry(db, self.store.folder, entry) and also:
                     also(db)
         except StoreError:
             self._backlog.hold(entry)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['KINDS', 'Memory', 'Forgotten', 'storable', 'write_memory', 'Filter', 'read_memories']
 
-# %% ../../nbs/memory/03_memories.ipynb #2a06ec76
+# %% ../../nbs/memory/03_memories.ipynb #bb193cfb
 import json
 import sqlite3
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from typing import Any
 
 from ..base.errors import LLMCamError, suggest
 from ..base.redaction import redact
-from ..base.store import utc
+from ..base.store import portable, utc
 
 # %% ../../nbs/memory/03_memories.ipynb #22797fb6
 KINDS = ("arrival", "departure", "alert", "status", "conversation", "note", "work", "plan", "reflection", "digest")
@@ -39,7 +39,7 @@ class Memory:
     def __str__(self) -> str:
         return f"{self.time.astimezone():%a %d %b %H:%M:%S} {self.text}"
 
-# %% ../../nbs/memory/03_memories.ipynb #c1f598ff
+# %% ../../nbs/memory/03_memories.ipynb #fa56426b
 class Forgotten(LLMCamError):
     "A memory that was to be cited is not in the journal."
 
@@ -73,11 +73,9 @@ def write_memory(db: sqlite3.Connection, folder: Path, memory: Memory) -> int:
     _check_kind(memory.kind)
     if not isinstance(memory.text, str) or not (text := storable(memory.text).strip()[:10_000]):
         raise LLMCamError("A memory needs some text. Say what to remember.")
-    picture = memory.picture and memory.picture.resolve()
-    if picture and picture.is_relative_to(folder):
-        picture = picture.relative_to(folder)
+    picture = memory.picture and portable(memory.picture, folder)
     camera, label = (name and storable(name) for name in (memory.camera, memory.label))
-    values = _stamp(memory.time), memory.kind, _text_id(db, text), camera, label, picture and picture.as_posix()
+    values = _stamp(memory.time), memory.kind, _text_id(db, text), camera, label, picture
     id = db.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
     for cited in set(memory.cites):
         if cited >= id or not db.execute("SELECT 1 FROM memories WHERE id = ?", (cited,)).fetchone():

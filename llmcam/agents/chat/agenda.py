@@ -102,7 +102,7 @@ def period(goal: str, now: datetime) -> tuple[datetime, datetime]:
         until = next_at(end[1], max(since, now, until - _DAY))
     return max(since, now), _dated_end(goal, now) or until
 
-# %% ../../../nbs/agents/chat/06_agenda.ipynb #eed394c3
+# %% ../../../nbs/agents/chat/06_agenda.ipynb #5ad05531
 @dataclass(frozen=True)
 class Step:
     "An event to watch for, in the same hours of some days."
@@ -119,7 +119,6 @@ class Step:
         if soon and not hours:
             return f"Tell me when {self.event}. Stop at {self.until.astimezone():%H:%M}."
         days = f" on {listed(list(dict.fromkeys(self.days)))}" if not soon and 0 < len(set(self.days)) < 7 else ""
-        lasting += str(lasting) in self.event.split()  # The embedded model mixes up the roles of two equal numbers
         return f"Tell me when {self.event}{hours}{days}. Stop after {counted(lasting, 'hour')}."
 
 # %% ../../../nbs/agents/chat/06_agenda.ipynb #fb35c7d5
