@@ -1,0 +1,69 @@
+"""Writes a small data folder with this version of llmcam, into `data/homes/`, for later versions to open."""
+
+import os
+import platform
+import sys
+import time
+from datetime import timedelta
+from importlib.metadata import version
+from pathlib import Path
+
+from fakes import START, Storyboard, dutiful, scene, scripted, visits
+from receivers import HTTPReceiver
+from test_restarts import interrupt_after
+
+from llmcam import Assistant, Journal, KnowledgeBase, ScriptedModel, WorkCycle, Workspace, call, watch
+from llmcam.agents.chat.assistant import office_of
+from llmcam.agents.chat.goals import Goals
+
+HOMES = Path(__file__).with_name("data") / "homes"
+
+
+def alerts():
+    """A watch that has ended, and one that was interrupted after the first of its three alerts."""
+    with HTTPReceiver() as phone:
+        model = scripted(max_notifications=2)
+        watch("Two visitors.", Storyboard(visits(2)), model=model, notify=phone.url).wait(60)
+    interrupt_after(1, Storyboard(visits(3, start=START + timedelta(hours=1))), model=scripted(max_notifications=3))
+
+
+def notes():
+    journal = Journal(clock=lambda: START)
+    note = journal.add("Zoë's passport is in the grey box.")
+    journal.add("The grey box holds papers.", kind="reflection", cites=[note.id])
+    model = ScriptedModel("Gate | latch, code | The side gate", "1: The gate's code is 0043.")
+    knowledge = KnowledgeBase(model=model, clock=lambda: START)
+    knowledge.create("The gate's code is 0042. It sticks in frost.").result(60)
+    knowledge.update("Gate", "The code is now 0043.").result(60)
+
+
+def work():
+    """A zone, a plan, and to-dos of which one is done and one is not yet due."""
+
+    def water_plants() -> str:
+        "Run the sprinkler."
+        return "The sprinkler ran."
+
+    (Workspace().todos / "list.md").write_text("- Water the plants\n- Tomorrow at 9:00, water the ferns\n", "utf-8")
+    model = ScriptedModel(call("water_plants"), call("mark_done", result="Watered."), then=dutiful())
+    with Assistant({"yard": Storyboard([scene(0)])}, tools=[water_plants], model=model) as assistant:
+        desk = office_of(assistant).desk
+        desk.cameras.set_zone("yard", "step", [(0, 0.5), (0.5, 0.5), (0.5, 1)])
+        WorkCycle(assistant, clock=lambda: START, energy=3).tick()
+        goals = Goals(desk, Workspace(), Journal(), ScriptedModel("an empty building", "no use"), clock=lambda: START)
+        goals.plan_goal("Guard the shed today")
+
+
+if __name__ == "__main__":
+    if (folder := HOMES / version("llmcam")).exists():
+        sys.exit(f"{folder} exists. Raise the version first.")
+    os.environ.update(LLMCAM_HOME=str(folder), LLMCAM_EMBEDDINGS="none", TZ="UTC")
+    time.tzset()
+    platform.node = lambda: "home"
+    folder.mkdir(parents=True)
+    (folder / "llmcam.toml").write_text('[cameras]\nporch = "demo"\n\n[work]\ndigest = "21:00"\n', "utf-8")
+    alerts()
+    notes()
+    work()
+    for lock in folder.rglob("*.lock"):
+        lock.unlink()

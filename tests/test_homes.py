@@ -1,0 +1,76 @@
+"""What users stored with a release opens, whole, in this one. `make_home.py` wrote each folder."""
+
+import shutil
+from datetime import timedelta
+
+import pytest
+from fakes import START, Storyboard, scene, visits
+from make_home import HOMES
+from test_cli import lines, llmcam
+
+from llmcam import Assistant, Journal, KnowledgeBase, ScriptedModel, WorkCycle, Workspace, call, forget, resume
+from llmcam.agents.chat.assistant import office_of
+from llmcam.agents.chat.goals import Goals
+from llmcam.base.config import config
+from llmcam.base.store import Store
+from llmcam.memory.todos import Todos
+
+
+@pytest.fixture(autouse=True, params=sorted(HOMES.iterdir()), ids=lambda folder: folder.name)
+def stored(request, home):
+    shutil.copytree(request.param, home, copy_function=shutil.copyfile)
+
+
+def test_the_settings():
+    assert (list(config().cameras), config().work.digest) == (["porch"], "21:00")
+
+
+def test_the_alerts_with_their_pictures_and_deliveries(home):
+    alerts = lines(llmcam("history", "--json"))
+    assert [(alert["t"], alert["camera"]) for alert in alerts] == [(t, "storyboard") for t in (10, 20, 10)] + [
+        (0, "yard")
+    ]
+    assert {alert["snapshot"] for alert in alerts[:3]} == {str(path) for path in home.glob("snapshots/*.jpg")}
+    assert [[bool(each["delivered"]) for each in alert["deliveries"]] for alert in alerts] == [[True], [True], [], []]
+
+
+def test_the_interrupted_watch_goes_on_from_its_count():
+    camera = Storyboard(visits(5, start=START + timedelta(hours=1)))
+    [again] = resume(model=ScriptedModel(then=call("send_notification")), cameras=[camera])
+    assert (again.request, again.wait(60).notifications) == ("Visitors.", 3)
+    assert [alert.t for alert in again.notifications] == [20, 30]
+
+
+def test_the_journal():
+    journal = Journal()
+    assert journal.count() == 12 and len(Store().rows("SELECT * FROM spans")) == 3
+    assert [memory.picture.is_file() for memory in journal.find(kinds=["arrival"], labels=["person"])] == [True] * 3
+    note, [reflection] = journal.search("passport")[0], journal.find(kinds=["reflection"])
+    assert (note.text, note.time, reflection.cites) == ("Zoë's passport is in the grey box.", START, (note.id,))
+
+
+def test_the_articles():
+    knowledge = KnowledgeBase(model=ScriptedModel())
+    [article] = knowledge.articles()
+    assert (article.title, article.keywords, list(knowledge.problems())) == ("Gate", ("latch", "code"), [])
+    assert article.body == "The gate's code is 0043. It sticks in frost." and "0042" in article.history[0]
+
+
+def test_the_todos():
+    todos = {todo.text: todo for todo in Todos(Workspace().todos).read()}
+    assert [todo.state for todo in todos.values()] == ["waiting", "done", "waiting"]
+    assert todos["Tomorrow at 9:00, water the ferns"].progress.due == START + timedelta(hours=21)
+
+
+def test_the_zone_the_plan_and_the_cycles_energy():
+    with Assistant({"yard": Storyboard([scene(0)])}, model=(model := ScriptedModel())) as assistant:
+        desk, cycle = office_of(assistant).desk, WorkCycle(assistant, clock=lambda: START, energy=3, digest="off")
+        assert desk.cameras.get("yard").zones["step"].points == ((0, 0.5), (0.5, 0.5), (0.5, 1))
+        [plan] = Goals(desk, Workspace(), Journal(), model, clock=lambda: START).plans
+        assert plan.goal == "Guard the shed today" and plan.report == Todos(Workspace().todos).read()[0].id
+        cycle.tick()
+        assert cycle.energy == 1 and not model.prompts
+
+
+def test_it_can_be_forgotten(home):
+    assert forget(camera="storyboard") == 7 and list(home.glob("snapshots/*")) == []
