@@ -162,6 +162,18 @@ def test_a_reopened_camera_is_let_go_while_the_ended_one_is_still_held(tmp_path)
         assert second.ended
 
 
+def test_a_program_that_never_closes_its_webcam_exits_cleanly():
+    program = """
+import atexit, threading, cv2, numpy as np
+atexit.register(lambda: print(threading.active_count()))
+from llmcam.vision import opening, streams
+streams.video_pictures = lambda *_: (cv2.blur(np.zeros((300, 300, 3), np.uint8), (9, 9)) for _ in iter(int, 1))
+opening.open_source(0)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout.strip(), done.stderr) == (0, "1", "")
+
+
 def test_a_snapshot_that_cannot_be_written(home):
     home.mkdir()
     (home / "snapshots").touch()

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Pictures', 'TIMEOUT', 'Newest', 'Live', 'video_pictures', 'Stream']
 
-# %% ../../nbs/vision/06_streams.ipynb #d14871f5
+# %% ../../nbs/vision/06_streams.ipynb #c018727d
+import atexit
 import math
 import threading
 import time
@@ -38,7 +39,7 @@ class Newest:
         image, _, expires = self._kept
         return image if time.monotonic() < expires else None
 
-# %% ../../nbs/vision/06_streams.ipynb #9b54db98
+# %% ../../nbs/vision/06_streams.ipynb #8c351675
 Pictures = Generator[np.ndarray, None, None]
 TIMEOUT = 10.0  # Seconds for which a camera may stay silent before it is connected anew
 
@@ -59,6 +60,7 @@ class Live(Source):
         self._fault: str | None = "It sends no picture. Check that it is on, and within reach."
         self._end: EOFError | None = None
         self._reader = threading.Thread(target=self._keep_reading, name=f"llmcam {self.name}", daemon=True)
+        atexit.register(self.close)  # Python aborts if it exits while a thread is inside OpenCV
         self._reader.start()
         if not patient:
             self._tried.wait(2.5 * TIMEOUT)
@@ -77,7 +79,7 @@ class Live(Source):
                         self._fault, pause = None, 0.25
                         self._tried.set()
                         if self._closed.is_set():
-                            return
+                            break
             except EOFError as end:
                 self._end = end
             except Exception as error:  # A library's own words may hold the password
@@ -86,6 +88,7 @@ class Live(Source):
             self._tried.set()
             self._closed.wait(pause)
             pause = min(2 * pause, 5)
+        atexit.unregister(self.close)
 
     def read(self, t: float) -> np.ndarray | None:
         if self._end:
