@@ -5,6 +5,10 @@ format:
   html:
     theme: cosmo
     toc: true
+    code-overflow: wrap
+    grid:
+      body-width: 1150px
+      margin-width: 160px
 
 website:
   navbar:
