@@ -21,6 +21,7 @@ CASES = [
     ("At most 5 alerts, for more than 5 people.", [CROWD], {"max_notifications": 5}),
     ("Over 5 people, at most 5 min between alerts.", [CROWD, "wait 5 min between alerts"], {"min_gap": 300}),
     ("Over 5 people. I mean it: over 5 people.", [CROWD], {}),
+    ("Ring 3 times when a dog comes. Stop after 2.", ["dog appears"], {"max_notifications": 2}),
     ("Over 2.5 cars. Stop after 2 alerts.", ["car count is over 2.5"], {"max_notifications": 2}),
     ("A dog stays 10 minutes. Quit after 10 minutes.", ["dog stays for 10 min"], {"duration": 600}),
     ("A photo every 2 minutes, for the next 2 minutes.", ["photo every 2 min"], {"duration": 120}),
@@ -65,9 +66,9 @@ def test_one_spoken_time_leaves_another_alone():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("case", [0, 1, 6, 9])
+@pytest.mark.parametrize("case", [0, 1, 7, 10])
 def test_the_embedded_model_reads_both_mentions(case):
     words, _, limits = CASES[case]
     plan = rehearse(words, Grounding(LABELS), "local").json()
     assert {name: plan.get(name) for name in limits} == limits
-    assert plan["triggers"][0]["event"] == {6: "stays", 9: "appears"}.get(case, "count")
+    assert plan["triggers"][0]["event"] == {7: "stays", 10: "appears"}.get(case, "count")

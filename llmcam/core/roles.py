@@ -77,7 +77,7 @@ _COUNTED = (
 )
 _SURELY_ONE = r"(?<!at )\b(once|einmal|time)($|[,.;!?]| (when|if|only|and|then)\b)|1 (time|alert|message|notification)"
 
-# %% ../../nbs/core/09_roles.ipynb #102f098f
+# %% ../../nbs/core/09_roles.ipynb #8b0a45da
 _Reading = tuple[str, dict[str, Any] | None, bool]
 _Says = Callable[[str], bool]  # Whether the request holds a phrase, in which # stands for the quantity
 
@@ -104,11 +104,12 @@ def _of_clock(says: _Says, clock: str) -> list[_Reading]:
 def _of_number(says: _Says, number: str) -> list[_Reading]:
     alerts = says(_ALERTS + "|(stop|quit|end) after #")
     compared = any(says(phrase) for phrase in _SPELLED.values()) and not says("(most|to|no more than) #")
-    limit = alerts or (says(_COUNTED) and not compared)
+    overruled = says(r"(stop|quit|end) after (?!#)\d+\b(?![.:]\d| (sec|min|hours?)\b)")  # The limit is another number
+    limit = not overruled and (alerts or (says(_COUNTED) and not compared))
     return [
         (f"stop after {number} alerts", {"max_notifications": int(number)}, limit),
         (f"the event involves {number}", None, not alerts),
-        ("no limit", {}, not (alerts or compared)),
+        ("no limit", {}, not compared and (overruled or not alerts)),
     ]
 
 
