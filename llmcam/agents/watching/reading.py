@@ -102,7 +102,7 @@ def _where(text: str, trigger: dict[str, Any], grounding: Grounding) -> dict[str
     )
     return where | ({"zone": zones[0]} if zones else {})
 
-# %% ../../../nbs/agents/watching/07_reading.ipynb #ef0a33b7
+# %% ../../../nbs/agents/watching/07_reading.ipynb #451052c8
 _WHEN = "(?:when|once|if|as soon as|the moment|after)"
 _UNTIL = (
     rf"\b(?:until|till?|bis|hasta que|(?:you can )?{STOPPING}(?: watching| it)? {_WHEN}) (?!\d)([^,.;]+)"
@@ -117,6 +117,7 @@ _MOVING = (
     r"\b(walk|dr[io]v|r[io]d|go|went|head|pull|wander|fl[iye]|sail|roll|speed|cycl|mov|sneak|slip|step|storm|r[ua]n)\w*"
 )
 _GOING = rf"{_MOVING} (away|(off|out)(?! (of|from|on|onto|into|the)\b)|out of (view|sight|the (frame|picture|room)))\b"
+_GOING += r"|\b(disappear|vanish|depart)(e?s|ed|ing)?\b|\b(goes|go|went|gone) missing\b"
 _COMING = r"\b(com(e|es|ing)|arriv\w+|enter\w*|appear\w*|return\w*|back|up|past|(in|by)(?! the)|or)\b"
 
 
