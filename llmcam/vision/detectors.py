@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Detector', 'OpenVINODetector', 'UltralyticsDetector', 'HubDetector']
 
-# %% ../../nbs/vision/11_detectors.ipynb #7d01dd20
+# %% ../../nbs/vision/11_detectors.ipynb #52c41c6f
 import math
 import os
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ import numpy as np
 
 from ..base.errors import LLMCamError, need
 from ..base.settings import quiet_dependencies
-from .scene import Box, Detection, iou
+from .scene import Box, Detection, iou, shared
 from .turns import Turns
 
 # %% ../../nbs/vision/11_detectors.ipynb #dda93b53
@@ -139,7 +139,7 @@ class UltralyticsDetector(Detector):
         boxes = (result.boxes if result.obb is None else result.obb).cpu().numpy()
         return zip(boxes.cls.astype(int), boxes.xyxy / (image.shape[1::-1] * 2), boxes.conf, strict=True)
 
-# %% ../../nbs/vision/11_detectors.ipynb #d4fe42c6
+# %% ../../nbs/vision/11_detectors.ipynb #e5aeec14
 _UNTAUGHT = "street sign,hat,shoe,eye glasses,plate,mirror,window,desk,door,blender,hair brush"  # Not annotated in COCO
 
 
@@ -161,6 +161,11 @@ class HubDetector(Detector):
         names = {index: label for index, label in sorted(model.config.id2label.items()) if label not in unused}
         self._places = {index: place for place, index in enumerate(names)}
         super().__init__(name, names.values())
+
+    def __call__(self, image: np.ndarray, size: int = 640, region: Box = (0, 0, 1, 1)) -> list[Detection]:
+        "Always reads the whole picture: in a small piece of it, these models see one thing as several slivers."
+        found = super().__call__(image, min(max(size, 416), 640))
+        return [one for one in found if shared(one.box, region)]
 
     def find(self, image: np.ndarray, size: int) -> _Found:
         resize = {"size": {"shortest_edge": size, "longest_edge": size}} if self._power > 1 else {}
