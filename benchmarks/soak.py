@@ -36,8 +36,12 @@ class Yard(Source):
 
 class RedBox(Detector):
     def find(self, image, size):
-        columns = np.flatnonzero(image[50, :, 2] == 255)
-        return [(0, (columns[0] / 160, 0.28, (columns[-1] + 1) / 160, 0.89), 0.9)] if columns.size else []
+        (rows, columns), (height, width) = np.nonzero(image[..., 2] == 255), image.shape[:2]
+        if not rows.size:
+            return []
+        return [
+            (0, (columns.min() / width, rows[0] / height, (columns.max() + 1) / width, (rows[-1] + 1) / height), 0.9)
+        ]
 
 
 def sample(report):
@@ -53,7 +57,7 @@ def sample(report):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         os.environ["LLMCAM_HOME"], wakes = home, 0
         arrivals = call("wait_for", triggers=[{"event": "appears", "labels": ["person"]}])
         Path(home, "llmcam.toml").write_text("[budget]\ncalls = 100000\ntokens = 1000000000\n")

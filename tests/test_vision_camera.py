@@ -264,7 +264,10 @@ def arrivals(source, labels):
 
 
 @pytest.mark.full
-def test_the_demo_has_three_visits_and_two_together():
+@pytest.mark.parametrize("detector", [None, "facebook/detr-resnet-50"])
+def test_the_demo_has_three_visits_and_two_together(detector, monkeypatch):
+    if detector:
+        monkeypatch.setenv("LLMCAM_WEIGHTS", detector)
     times, most = arrivals("demo", {"person"})
     assert (len(times), most) == (3, 2)
 
