@@ -39,11 +39,11 @@ CLIPS ?= ../shared/scenes
 bench: install
 	$(BIN)/python benchmarks/bench.py $(CLIPS)
 
-# Notebooks run with a data folder of their own.
+# Notebooks run with a data folder of their own, and with one torch thread each where two run at once.
 NBTEST = home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && LLMCAM_HOME=$$home $(BIN)/nbdev-test
 
 test: lint
-	$(NBTEST) --n-workers 2
+	export OMP_NUM_THREADS=1 && $(NBTEST) --n-workers 2
 	$(BIN)/pytest -m "not full"
 
 test-full: install
