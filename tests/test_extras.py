@@ -52,6 +52,7 @@ def test_a_hosted_model_needs_no_extra(bare, serve_model):
     ("words", "says"),
     [
         (["watch", "Cats.", "--camera", "demo", "--dry-run"], ["OPENAI_API_KEY", "[local]", '"transformers>=']),
+        (["demo"], ["OPENAI_API_KEY", "[local]"]),
         (["serve", "--camera", "demo"], ["[web]", '"fastapi>=']),
         (["mcp", "--camera", "demo"], ["[mcp]", 'install "mcp']),
     ],

@@ -52,7 +52,7 @@ _Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the c
 _Realtime = Annotated[bool, typer.Option("--realtime", help="Play a file at its own speed.")]
 _Json = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 
-# %% ../../nbs/app/12_cli.ipynb #627dadab
+# %% ../../nbs/app/12_cli.ipynb #66a4c2d5
 @app.command("watch")
 def _watch(
     request: str,
@@ -83,7 +83,9 @@ def _watch(
 def _demo(model: _Model = None, weights: _Weights = None, json: _Json = False) -> None:
     "Watch a short built-in scene. Needs no camera and no key."
     from llmcam.app.watching import run_watch
+    from llmcam.llm.choose import prepare_model
 
+    prepare_model(model)
     terminal, request = Terminal(json), "Let me know each time somebody turns up, three times at most."
     terminal.say("Request", request, aside=True)
     raise typer.Exit(run_watch(terminal, request, "demo", [], model, weights))
@@ -100,7 +102,7 @@ def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False)
     terminal.say("Resumed", "; ".join(each.request for each in watches) or "No watch was interrupted.", aside=True)
     raise typer.Exit(follow(terminal, watches))
 
-# %% ../../nbs/app/12_cli.ipynb #0076dac3
+# %% ../../nbs/app/12_cli.ipynb #bc04aa32
 @contextmanager
 def _assistant(
     cameras: list[str] | None, notify: list[str] | None, resumable: bool = False, **options: Any
@@ -119,7 +121,7 @@ def _assistant(
         office_of(assistant).desk.close(resumable=resumable)
 
 
-def _add_conversation(name: str, summary: str, converse: Callable[["Assistant"], int]) -> None:
+def _add_conversation(name: str, summary: str, converse: Callable[["Assistant"], int], extra: str = "") -> None:
     @app.command(name, help=summary)
     def command(
         camera: _Cameras = None,
@@ -128,6 +130,8 @@ def _add_conversation(name: str, summary: str, converse: Callable[["Assistant"],
         weights: _Weights = None,
         cluster: _Cluster = None,
     ) -> None:
+        if extra:
+            need(extra, extra)
         with _assistant(camera, notify, model=model, weights=weights, cluster=cluster) as assistant:
             raise typer.Exit(converse(assistant))
 
@@ -139,7 +143,6 @@ def _chat(assistant: "Assistant") -> int:
 
 
 def _mcp(assistant: "Assistant") -> int:
-    need("mcp", "mcp")
     from llmcam.app.mcp import serve_stdio
 
     serve_stdio(assistant)
@@ -147,7 +150,7 @@ def _mcp(assistant: "Assistant") -> int:
 
 
 _add_conversation("chat", "Talk with your cameras in the terminal.", _chat)
-_add_conversation("mcp", "Offer the cameras to another agent, as an MCP server on stdio.", _mcp)
+_add_conversation("mcp", "Offer the cameras to another agent, as an MCP server on stdio.", _mcp, extra="mcp")
 
 # %% ../../nbs/app/12_cli.ipynb #e480b8be
 @app.command("serve")

@@ -145,18 +145,22 @@ def _parse(written: Reply) -> Reply:
     found = re.match(r'<tool_call>\[\{"name": "([^"]+)", "arguments": (.*?)(\}\]</tool_call>)?$', written.content, re.S)
     return replace(written, content="", calls=(Call(found[1], found[2]),)) if found else written
 
-# %% ../../nbs/llm/10_embedded.ipynb #4ac0d035
+# %% ../../nbs/llm/10_embedded.ipynb #7038f995
 _WAIT = 600  # Seconds to wait for one's turn
 
 
-def _start(name: str) -> Worker:
+def _check_installed() -> None:
     try:
         require("llguidance", "local")
     except LLMCamError as error:
         raise ModelError(f"Set OPENAI_API_KEY or OPENAI_BASE_URL, or add the embedded model: {error}") from None
+
+
+def _start(name: str) -> Worker:
+    _check_installed()
     return Worker("llmcam.llm.writer:Writer", converted(name, "text-generation-with-past"))
 
-# %% ../../nbs/llm/10_embedded.ipynb #f642f8c6
+# %% ../../nbs/llm/10_embedded.ipynb #c1649d68
 class EmbeddedModel(Model):
     "A hub model, or a folder, run on this machine."
 
@@ -189,7 +193,8 @@ class EmbeddedModel(Model):
         return self._run("resume", fixed, prompt, pattern)
 
     def prepare(self) -> None:
-        "Begin to load it, unless it would have to be downloaded."
+        "Begin to load it, unless it would have to be downloaded. Raises if its extra is missing."
+        _check_installed()
 
         def load() -> None:
             with self._lock:  # If this fails, the first reply meets the same trouble, and reports it.
