@@ -67,7 +67,8 @@ def test_json_is_json(page):
 
 @pytest.mark.full
 @pages("python")
-def test_python_runs_as_written(page, tmp_path):
+def test_python_runs_as_written(page, tmp_path, monkeypatch):
+    monkeypatch.delenv("LLMCAM_EMBEDDINGS")
     (script := tmp_path / "example.py").write_text("\n".join(blocks(page, "python")), "utf-8")
     ran = subprocess.run(
         [sys.executable, script], cwd=tmp_path, input="\n", text=True, capture_output=True, timeout=900
