@@ -45,3 +45,11 @@ def test_the_action_meant_is_offered_and_no_rare_one_besides(turn):
     (sentence, meant), menu = turn.split(" => "), Menu()
     read_intent(menu, sentence, Setting(Vocabulary(["person", "dog", "truck"]), ["watching"]))
     assert meant in menu.offered and menu.offered & RARE <= {meant}
+
+
+@pytest.mark.parametrize(
+    ("sentence", "past"), [("Somebody by the gate?", False), ("Somebody by the gate today?", True)]
+)
+def test_a_question_without_its_verb_is_about_the_present(sentence, past):
+    read_intent(menu := Menu(), sentence, Setting(Vocabulary(["person"])))
+    assert "look" in menu.offered and ("recall" in menu.offered) == past

@@ -101,7 +101,7 @@ remind me at five to feed the hens => add a to-do
 put "buy batteries" on my list => add a to-do""".splitlines()
 _PAST_SOLVED = ["how many vans went by? => hear what has happened", "when did it go => hear what has happened"]
 
-# %% ../../../nbs/agents/chat/03_intents.ipynb #bb43f264
+# %% ../../../nbs/agents/chat/03_intents.ipynb #4a7239f9
 _OVERVIEW = (
     r"\b(see|seeing|view|visible|there|going on|happening|look (at|in)|a look"
     r"|anything|who('?s| is)|show|check|how many|what'?s (on|in|at))\b"
@@ -109,6 +109,7 @@ _OVERVIEW = (
 _DETAIL = r"\b(colou?r|wearing|doing|holding|carrying|open|closed|shut|weather|raining|read|says?|kind of|describe)\b"
 _DETAIL += r"|\b(does|do) (it|the \w+) look\b"
 _ABOUT_WATCHES = r"\b((what'?s|what is|anything|still) running|active|paused|watches|monitoring|alerts|notifications)\b"
+_ANYONE_THERE = r"(any|some)(one|body) (there|here|around|about|outside|(at|in|on|by|near) (the|my|our) \w+)\?*$"
 _ASKING = r"(what|whats|which|who|how many|did|has|have|was|were|is|are)\b"
 _CHANGE = (
     r"\b(instead|make|change|rather|actually|update|raise|lower|increase|reduce|switch|extend|shorten|modify|edit|adjust"
@@ -131,7 +132,7 @@ class Setting:
 def _everyday(said: str, setting: Setting) -> set[str]:
     things = setting.words.mentioned(said)
     countable, visual = things and not re.search(_DETAIL, said), things or not re.search(_ABOUT_WATCHES, said)
-    present = countable and re.match(r"(is|are)\b", said)
+    present = countable and re.match(rf"(is|are)\b|{_ANYONE_THERE}", said)
     possible = {
         "start_watch": not re.match(_ASKING, said) or re.search(r"\b(if|when\w*) \w|\b(me|us)\b.", said[5:]),
         "list_watches": not re.search(r"\b(sent|notified|happened|earlier|missed)\b", said),
