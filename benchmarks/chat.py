@@ -1,6 +1,10 @@
-"""Scores whether the assistant calls the right tool with the right arguments: python benchmarks/chat.py FILE.jsonl
+"""Scores whether the assistant calls the right tools with the right arguments: python benchmarks/chat.py FILE.jsonl
 
-Every turn meets the same situation, with a fresh conversation. The model's calls are checked and not run.
+A line with `calls` sets its own scene: `cameras`, `watches`, and perhaps `tools`, `notes` and `earlier` turns. Its
+reply must make those calls in any order, and no others but those in `may_call`. A list stands for any one of its items.
+A line with `tool` meets the fixed SCENE below.
+
+Only the first reply is checked. Its calls are not run, except change_watch, which is judged by the plan that results.
 """
 
 import json
@@ -8,16 +12,23 @@ import os
 import re
 import sys
 import tempfile
+from contextlib import closing, suppress
+from datetime import UTC, date, datetime, timedelta
+from itertools import permutations
 from pathlib import Path
+
+from reading import right as right_plan
 
 from llmcam.agents.chat.assistant import system_message
 from llmcam.agents.chat.desk import Cameras, Desk
 from llmcam.agents.chat.office import Office
+from llmcam.agents.chat.recall import Recall
+from llmcam.base.errors import LLMCamError
 from llmcam.core.fc import form_msg
-from llmcam.core.fn_to_schema import as_tool
-from llmcam.core.quantities import quantities
+from llmcam.core.fn_to_schema import Tool
+from llmcam.delivery.outbox import outbox
 from llmcam.llm.choose import choose_model
-from llmcam.llm.model import call
+from llmcam.llm.model import Reply, call
 from llmcam.llm.scripted import ScriptedModel
 
 WATCHES = [
@@ -25,49 +36,166 @@ WATCHES = [
     ("garden", "Tell me when a cat shows up, stop after 3", {"event": "appears", "labels": ["cat"]}),
     ("garden", "Let me know if a truck arrives", {"event": "appears", "labels": ["truck"]}),
 ]
-WORDS = "request", "question", "text", "query", "goal", "period"
+SCENE = {
+    "cameras": ["door", "garden"],
+    "watches": [
+        {"camera": camera, "request": request, "plan": {"triggers": [trigger]}, "state": state}
+        for (camera, request, trigger), state in zip(WATCHES, ["watching", "watching", "paused"], strict=True)
+    ],
+    "tools": [{"name": "turn_on_light", "doc": "Turn on the light in a room.", "parameters": {"room": "str"}}],
+}
+TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
+WORDS = "request", "question", "text", "query", "goal", "period", "correction"
+DEFAULTS = {"when_seen": {"event": "seen", "which": "last"}, "how_many": {"event": "came"}}
+NEED_CAMERA = {"ask_image", "start_watch", "plan_goal"}
+NEED_WATCH = {"change_watch", "pause_watch", "resume_watch", "stop_watch"}
 RECALLING = {"what_happened", "when_seen", "how_many"}
 
 
-def turn_on_light(room: str):
-    """Turn on the light in a room."""
+def user_tool(name, doc, parameters):
+    properties = {key: {"type": TYPES[kind]} for key, kind in parameters.items()}
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return Tool({"name": name, "description": doc, "parameters": schema}, lambda **_: None)
 
 
-def right(calls, wanted):
-    if not wanted["tool"] or len(calls) != 1:
-        return not (wanted["tool"] or calls)
-    given = json.loads(calls[0].arguments)
-    words = str(next(filter(None, map(given.get, WORDS)), "")).lower()
+def staged(turn, model, empty):
+    """An office in the state that `turn` describes."""
+    script = ScriptedModel(*(call("wait_for", **each["plan"]) for each in turn["watches"]))
+    tools = [user_tool(**each) for each in turn.get("tools", [])]
+    office = Office(Desk(Cameras(dict.fromkeys(turn["cameras"], empty)), tools, script), model)
+    for each in turn["watches"]:
+        watch = office.desk.find(office.desk.start(each["request"], each["camera"]))
+        assert watch.wait_for_plan(60) and watch.plan, "A staged watch got no plan."
+        watch._model = model  # The script gave the first plan, and the real model reads a change.
+        {"watching": watch.resume, "paused": watch.pause, "ended": watch.stop}[each["state"]]()
+    office.knowledge.folder.mkdir(parents=True, exist_ok=True)
+    for number, note in enumerate(turn.get("notes", [])):
+        title, _, body = note.partition(": ")
+        (office.knowledge.folder / f"{number}.yaml").write_text(json.dumps({"title": title, "body": body or title}))
+    now = datetime.now(UTC)
+    goals = [c["arguments"] for each in turn.get("earlier", []) for c in each["calls"] if c["tool"] == "plan_goal"]
+    plans = [goal | {"since": now, "until": now + timedelta(days=1)} for goal in goals]
+    (office.workspace.folder / "plans.json").write_text(json.dumps(plans, default=datetime.isoformat))
+    return office
+
+
+def history(earlier):
+    for each in earlier:
+        yield form_msg("user", each["say"])
+        for done in each["calls"]:
+            made = call(done["tool"], **done["arguments"])
+            yield Reply(calls=(made,)).message()
+            yield {"role": "tool", "tool_call_id": made.id, "content": done["result"]}
+        yield Reply(each["reply"]).message()
+
+
+def answer(turn, office):
+    model = office.speaker() if hasattr(office, "speaker") else office.model
+    system, earlier = system_message(office), turn.get("earlier", [])
+    tools = [*office.own_tools, *office.desk.user_tools]
+    if model is not office.model:  # A clerk keeps its own state, and reads only the last message.
+        for each in earlier:
+            model.reply([system, form_msg("user", each["say"])], tools)
+    return model.reply([system, *history(earlier), form_msg("user", turn["say"])], tools)
+
+
+def changed(office, given):
+    """The plan that results from change_watch, or None if it fails."""
+    with suppress(LLMCamError):
+        next(tool for tool in office.own_tools if tool.name == "change_watch").invoke(given)
+        return office.desk.find(int(given["watch"])).plan.json()
+    return None
+
+
+def days_ago(office, period):
+    """How many days ago `period` begins, or None."""
+    with suppress(LLMCamError):
+        since = Recall(office.journal)._archive.scope(period, None).period.since
+        return since and (date.today() - since.astimezone().date()).days
+    return None
+
+
+def among(value, wanted):
+    options = wanted if isinstance(wanted, list) else [wanted]
+    return any(value == one or str(value).lower() == str(one).lower() for one in options)
+
+
+def fits(name, given, wanted, more_words=""):
+    words = " ".join([*(str(given.get(key) or "") for key in WORDS), more_words]).lower()
     return (
-        calls[0].name == wanted["tool"]
-        and all(str(given.get(key)).lower() == str(value).lower() for key, value in wanted.get("arguments", {}).items())
-        and all(re.search(one, f"{words} {quantities(words).text}") for one in wanted.get("mentions", []))
+        among(name, wanted["tool"])
+        and all(among(given.get(key), value) for key, value in wanted.get("arguments", {}).items())
+        and all(re.search(one, words) for one in wanted.get("mentions", []))
     )
 
 
-def score(path, folder):
-    cameras = Cameras({"door": folder, "garden": folder})
-    readings = ScriptedModel(*(call("wait_for", triggers=[trigger]) for *_, trigger in WATCHES))
-    stage = Desk(cameras, [as_tool(turn_on_light)], readings)
-    for camera, request, _ in WATCHES:
-        stage.find(stage.start(request, camera)).wait_for_plan()
-    stage.find(3).pause()
-    office = Office(stage, choose_model(None))
-    turns, total = [json.loads(line) for line in path.read_text("utf-8").splitlines() if line.strip()], 0
-    recalled = 0
-    for wanted in turns:
-        reply = office.speaker().reply([system_message(office), form_msg("user", wanted["say"])], office.own_tools)
-        total += (correct := right(reply.calls, wanted))
-        recalled += wanted["tool"] == "list_alerts" and len(reply.calls) == 1 and reply.calls[0].name in RECALLING
+def right_in_fixed_scene(calls, wanted, office):
+    if not wanted["tool"] or len(calls) != 1:
+        return not (wanted["tool"] or calls)
+    name, given = calls[0]
+    plan = changed(office, given) if name == wanted["tool"] == "change_watch" else None
+    return fits(name, given, wanted, plan["text"] if plan else "")
+
+
+def effective(calls, desk):
+    """The calls with their defaults filled in, and without those that the product would refuse in words."""
+    cameras, running = desk.cameras.names, [number for number, watch in desk.watches.items() if not watch.stopped]
+    for name, arguments in calls:
+        given = {"camera": cameras[0]} if len(cameras) == 1 and name not in NEED_WATCH else {}
+        given |= DEFAULTS.get(name, {}) | {key: value for key, value in arguments.items() if value not in (None, "")}
+        if name == "look" and "camera" not in given:
+            yield from ((name, {"camera": camera}) for camera in cameras)
+        elif name in NEED_WATCH:
+            yield from [(name, given)] * among(given.get("watch"), running)
+        elif among(given.get("camera"), cameras) or not ("camera" in given or name in NEED_CAMERA):
+            yield name, given
+
+
+def right(calls, turn, office):
+    def meets(made, wanted):
+        name, given = made
+        if not fits(name, given, wanted):
+            return False
+        if "plan" in wanted:
+            return bool(plan := changed(office, given)) and right_plan(plan, wanted["plan"])
+        return "days_ago" not in wanted or days_ago(office, given.get("period")) == wanted["days_ago"]
+
+    calls = [made for made in effective(calls, office.desk) if made[0] not in turn.get("may_call", [])]
+    return len(calls) == len(turn["calls"]) and any(all(map(meets, x, turn["calls"])) for x in permutations(calls))
+
+
+def judged(turn, office):
+    """Whether the turn was answered rightly, the tools called, and what to show if it was not."""
+    try:
+        reply = answer(turn, office)
+        calls = [(made.name, json.loads(made.arguments or "{}")) for made in reply.calls]
+    except (LLMCamError, json.JSONDecodeError) as error:
+        return False, [], repr(error)
+    correct = (right if "calls" in turn else right_in_fixed_scene)(calls, turn, office)
+    names = [name for name, _ in calls]
+    plans = f" {office.desk.list_watches()!r}" if "change_watch" in names else ""
+    return correct, names, f"{calls or reply.content}{plans}"
+
+
+def score(path, model):
+    turns = [json.loads(line) for line in path.read_text("utf-8").splitlines() if line.strip()]
+    total = recalled = 0
+    for turn in turns:
+        with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as empty:
+            os.environ["LLMCAM_HOME"] = home
+            office = staged(turn if "calls" in turn else SCENE, model, empty)
+            with closing(outbox()), closing(office.desk):
+                correct, names, shown = judged(turn, office)
+        total += correct
+        recalled += turn.get("tool") == "list_alerts" and len(names) == 1 and names[0] in RECALLING
         if not correct and "untouched" not in path.name:
-            print(wanted["say"], "->", [(c.name, c.arguments) for c in reply.calls] or reply.content, flush=True)
-    stage.close()
+            print(turn["say"], "->", shown, flush=True)
     print(f"{path.name}: {total} of {len(turns)} right")
     if recalled:
         print(f"{recalled} more, labelled list_alerts, were answered from the journal instead")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as empty:
-        os.environ["LLMCAM_HOME"] = home
-        score(Path(sys.argv[1]), empty)
+    with tempfile.TemporaryDirectory() as settings:
+        os.environ["LLMCAM_HOME"] = settings
+        score(Path(sys.argv[1]), choose_model(None))
