@@ -1,72 +1,168 @@
-"""Scores a model's decision at a wake: let the event pass, notify, or stop. The outcomes are model-labelled.
+"""Scores what a sub-agent does when it is woken: `python benchmarks/wakes.py FILE.jsonl`. Outcomes are model-labelled.
 
-Each wake runs through a real `Stream` that already has its plan, so only the decision is measured.
+A line with `results` is a whole stream over a user's `function`, which the model plans by itself. A line with a `plan`
+is a single wake. An alert that went out without the model's decision is a miss.
 """
 
-from datetime import UTC, datetime
+import argparse
+import inspect
+import json
+import os
+import tempfile
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+from unittest.mock import patch
 
+from llmcam.agents.watching.grounding import Grounding
+from llmcam.agents.watching.lookout import Planner
+from llmcam.agents.watching.reminders import Reminders
 from llmcam.core.fc import form_msgs
-from llmcam.core.plan import Plan, Trigger
+from llmcam.core.fn_to_schema import function_schema
+from llmcam.core.plan import Plan
 from llmcam.core.stream import Stream
 from llmcam.core.waiting import Event, Waiter
+from llmcam.llm.choose import choose_model
+from llmcam.vision.zones import PARTS
 
-# The request, the event, whether part of the request is left to judge, and the right outcome.
-WAKES = [
-    ("Ping me for every cyclist.", "A bicycle appeared.", False, "notify"),
-    ("Say if the kennel is empty for an hour.", "No dog has been seen for 1 h.", False, "notify"),
-    ("I want to know when the pump is above 7 bar.", "pump returned 7.2.", False, "notify"),
-    ("Alert me when the lorry has gone.", "A truck left.", False, "notify"),
-    ("Tell me when the washing machine has finished.", 'washer returned "finished".', True, "notify"),
-    ("Tell me when the washing machine has finished.", 'washer returned "rinsing".', True, "pass"),
-    ("Warn me if the forecast has frost.", 'forecast returned "mild, light rain".', True, "pass"),
-    ("Warn me if the forecast has frost.", 'forecast returned "clear, frost overnight".', True, "notify"),
-    ("Let me know if the ferry is cancelled.", 'ferry returned "on time".', True, "pass"),
-    ("Let me know if the ferry is cancelled.", 'ferry returned "cancelled due to wind".', True, "notify"),
-    ("Message me if a bottle is on the counter.", 'detect_objects returned {"objects": {"cup": 2}}.', True, "pass"),
-    (
-        "Message me if a bottle is on the counter.",
-        'detect_objects returned {"objects": {"bottle": 1}}.',
-        True,
-        "notify",
-    ),
-    ("Report visitors unless the alarm is disarmed.", "A person appeared. The alarm is disarmed.", True, "pass"),
-    ("Report visitors unless the alarm is disarmed.", "A person appeared. The alarm is armed.", True, "notify"),
-    ("Tell me about cars, but only in rain.", "A car appeared. The weather is dry and sunny.", True, "pass"),
-    ("Report each goal until the match is over.", 'match returned "full time".', True, "stop"),
-    ("Report each goal until the match is over.", 'match returned "goal for the home side".', True, "notify"),
-    ("Follow the backup for errors, and quit when it ends.", 'backup returned "ended, no errors".', True, "stop"),
-    ("Tell me of new bids. Stop when the auction closes.", 'auction returned "closed".', True, "stop"),
-    ("Watch the oven for faults until it is switched off.", 'oven returned "switched off".', True, "stop"),
-]
+LABELS = ["person", "bicycle", "car", "motorcycle", "bus", "truck", "boat", "bird", "cat", "dog", "horse", "sheep"]
+LABELS += ["cow", "bench", "suitcase", "bottle", "cup", "cake", "chair", "couch", "dining table", "laptop"]
+TYPES = {"str": str, "int": int, "float": float, "bool": bool}
+MAX_WAKES, MAX_CLOCK, MAX_SECONDS = 15, 7 * 86400, 600
+OVER, TOO_LONG = "the line is over", "it took too long"
 
 
-class OneEvent(Waiter):
-    def __init__(self, text, doubtful):
-        super().__init__()
-        timer = Trigger(event="every", seconds=3600)
-        self.arm(Plan(triggers=[timer]))
-        self.events = [Event(0, datetime.now(UTC), timer, text, doubtful=doubtful)]
+class Results(Waiter):
+    """Its clock jumps, and its function gives the next result at each poll or call."""
+
+    def __init__(self, line):
+        self.tool = function_schema(self.read, name=line["function"]["name"], description=line["function"]["doc"])
+        super().__init__([self.tool])
+        self.results, self.index, self.wakes = line["results"], -1, 0
+        self.t, self.read_at, self.asleep = 0.0, None, False
+
+    def read(self):
+        if not (self.asleep and self.read_at == self.t):  # Two triggers that are due together share one poll.
+            self.index, self.read_at = min(self.index + 1, len(self.results) - 1), self.t
+        return self.results[self.index]
+
+    def now(self):
+        return self.t, datetime(2026, 3, 4, 10).astimezone() + timedelta(seconds=self.t)
 
     def next(self):
+        self.asleep, self.wakes = True, self.wakes + 1
+        event = super().next()
+        self.asleep = False
+        return event
+
+    def _pass_time(self, seconds):
+        if self.index == len(self.results) - 1:
+            self._end(OVER)
+        elif self.wakes > MAX_WAKES or self.t > MAX_CLOCK:
+            self._end(TOO_LONG)
+        else:
+            self.t += max(seconds, 0.001)
+
+
+class OneEvent(Planner):
+    """Has the line's plan, and gives the line's event at the line's time."""
+
+    index = 0
+
+    def __init__(self, line):
+        fields, self.time = dict(line["plan"]), datetime.fromisoformat(line["time"]).astimezone()
+        if "actions" in Plan.model_fields:
+            fields["actions"] = list(line.get("calls", ()))
+        plan = self.plan_type(**fields)
+        zones = {t.zone: replace(PARTS["centre"], name=t.zone) for t in plan.triggers if t.zone}
+        polled = [function_schema(lambda: "", name=t.tool) for t in plan.triggers if t.tool]
+        super().__init__(Grounding(LABELS, zones), [*polled, *(user_tool(t, []) for t in line.get("tools", ()))])
+        self.arm(plan)
+        trigger = self.plan.triggers[0]
+        self.events = [Event(0, self.time, trigger, line["event"], doubtful=bool(trigger.tool and not trigger.op))]
+
+    def now(self):
+        return 0.0, self.time
+
+    def next(self):
+        self.ended = OVER
         return self.events.pop() if self.events else None
 
 
-def send_notification(msg: str):
-    """Notify the user."""
+def user_tool(spec, calls):
+    def tool(**arguments):
+        calls.append((spec["name"], arguments))
+        return "Done."
+
+    kind, wanted = inspect.Parameter.KEYWORD_ONLY, spec["parameters"].items()
+    tool.__signature__ = inspect.Signature([inspect.Parameter(name, kind, annotation=TYPES[t]) for name, t in wanted])
+    return function_schema(tool, name=spec["name"], description=spec["doc"])
 
 
-def outcome(request, text, doubtful):
-    messages, waiter = form_msgs([("user", request)]), OneEvent(text, doubtful)
-    stream = Stream([send_notification], messages, waiter=waiter)
+def play(request, waiter, tools, model, recollect=None):
+    """The outcome of each result or event that the stream got to."""
+    sent = {}
+
+    def send_notification(msg: str):
+        """Notify the user."""
+        sent[waiter.index] = "unchecked" if "Not checked by the model" in msg else "notify"
+
+    messages = form_msgs([("user", request)])
+    stream = Stream(
+        [send_notification, *tools], messages, model=model, waiter=waiter, listener=lambda _: None, recollect=recollect
+    )
     stream.start()
-    stream.join(600)
-    return "stop" if "decided" in stream.stopped.reason else "notify" if stream.stopped.notifications else "pass"
+    stream.join(MAX_SECONDS)
+    stream.stop(TOO_LONG)
+    stream.join()
+    got, reason = [sent.get(index, "pass") for index in range(waiter.index + 1)], stream.stopped.reason
+    if stream.error:
+        print(f"A stream failed with {type(stream.error).__name__}.")
+    if stream.error or reason == TOO_LONG or not got:
+        return [*got[:-1], reason]
+    return got if reason == OVER else [*got[:-1], f"{got[-1]}+stop".removeprefix("pass+")]
+
+
+def whole_stream(line, model):
+    waiter = Results(line)
+    got, wanted = play(line["request"], waiter, [waiter.tool], model), line["outcomes"]
+    return len(got) == len(wanted) and all(one in fine for one, fine in zip(got, wanted, strict=True)), got
+
+
+def folded(value):
+    return value.casefold() if isinstance(value, str) else value
+
+
+def single_wake(line, model):
+    calls, wanted = [], line.get("calls", {})
+    tools = [user_tool(spec, calls) for spec in line.get("tools", ())]
+    with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, LLMCAM_HOME=home):
+        folder = Path(home, "workspace", "kb")
+        folder.mkdir(parents=True)
+        for number, note in enumerate(line.get("notes", ())):
+            article = {"title": " ".join(note.split()[:4]), "body": note}
+            (folder / f"{number}.yaml").write_text(json.dumps(article, ensure_ascii=False), encoding="utf-8")
+        [got] = play(line["request"], OneEvent(line), tools, model, Reminders(LABELS, memories=False))
+    called_rightly = {name for name, _ in calls} == set(wanted) and all(
+        folded(arguments.get(key)) == folded(value) for name, arguments in calls for key, value in wanted[name].items()
+    )
+    return got in line["outcomes"] and called_rightly, [got, *calls]
+
+
+def main(path, model):
+    scores = {"streams": [], "single wakes": []}
+    for line in map(json.loads, path.read_text(encoding="utf-8").splitlines()):
+        kind, score = ("streams", whole_stream) if "results" in line else ("single wakes", single_wake)
+        right, got = score(line, model)
+        scores[kind].append(right)
+        if not right and "untouched" not in path.name:
+            seen, wanted = line.get("results") or line["event"], f"{line['outcomes']} {line.get('calls', '')}"
+            print(f"{line['request']} / {seen}: {got}, not {wanted}", flush=True)
+    for kind, rights in {"total": sum(scores.values(), []), **scores}.items():
+        print(f"{kind}: {sum(rights)} of {len(rights)}")
 
 
 if __name__ == "__main__":
-    score = 0
-    for *wake, wanted in WAKES:
-        score += (got := outcome(*wake)) == wanted
-        if got != wanted:
-            print(f"{wake[0]} / {wake[1]}: {got}, not {wanted}")
-    print(f"{score} of {len(WAKES)} wakes decided rightly")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    main(parser.parse_args().file, choose_model())
