@@ -18,6 +18,7 @@ from itertools import permutations
 from pathlib import Path
 
 from reading import right as right_plan
+from reading import user_tool
 
 from llmcam.agents.chat.assistant import system_message
 from llmcam.agents.chat.desk import Cameras, Desk
@@ -25,7 +26,6 @@ from llmcam.agents.chat.office import Office
 from llmcam.agents.chat.recall import Recall
 from llmcam.base.errors import LLMCamError
 from llmcam.core.fc import form_msg
-from llmcam.core.fn_to_schema import Tool
 from llmcam.delivery.outbox import outbox
 from llmcam.llm.choose import choose_model
 from llmcam.llm.model import Reply, call
@@ -44,18 +44,11 @@ SCENE = {
     ],
     "tools": [{"name": "turn_on_light", "doc": "Turn on the light in a room.", "parameters": {"room": "str"}}],
 }
-TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 WORDS = "request", "question", "text", "query", "goal", "period", "correction"
 DEFAULTS = {"when_seen": {"event": "seen", "which": "last"}, "how_many": {"event": "came"}}
 NEED_CAMERA = {"ask_image", "start_watch", "plan_goal"}
 NEED_WATCH = {"change_watch", "pause_watch", "resume_watch", "stop_watch"}
 RECALLING = {"what_happened", "when_seen", "how_many"}
-
-
-def user_tool(name, doc, parameters):
-    properties = {key: {"type": TYPES[kind]} for key, kind in parameters.items()}
-    schema = {"type": "object", "properties": properties, "required": list(properties)}
-    return Tool({"name": name, "description": doc, "parameters": schema}, lambda **_: None)
 
 
 def staged(turn, model, empty):

@@ -7,10 +7,23 @@ from pathlib import Path
 
 from llmcam.agents.watching.grounding import Grounding
 from llmcam.agents.watching.rehearsal import rehearse
+from llmcam.core.fn_to_schema import Tool
 from llmcam.vision.weights import load_detector
+from llmcam.vision.zones import rectangle
 
+TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 PLAN_KEYS = "max_notifications", "duration", "stop_at", "start", "end", "days", "min_gap"
 SMALL_WORDS = {"the", "and", "has", "you", "can", "see", "there", "any", "not", "tell", "person", "car", "this", "with"}
+
+
+def user_tool(name, doc, parameters):
+    properties = {key: {"type": TYPES[kind]} for key, kind in parameters.items()}
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return Tool({"name": name, "description": doc, "parameters": schema}, lambda **_: None)
+
+
+def labels_of(wanted):
+    return wanted.get("labels") or [wanted[key] for key in ["label"] if key in wanted]
 
 
 def names_it(question, wanted):
@@ -21,7 +34,7 @@ def names_it(question, wanted):
 
 def same_count(trigger, wanted):
     """Counts are whole numbers, so ">3" and ">=4" are the same reading."""
-    op, number = re.fullmatch(r"([<>=!]+)(\d+)", wanted).groups()
+    op, number = re.fullmatch(r"([<>=!]+)(-?\d+)", wanted).groups()
     given = trigger.get("op"), trigger.get("number")
     equal = {">": (">=", 1), ">=": (">", -1), "<": ("<=", -1), "<=": ("<", 1)}.get(op, (op, 0))
     return given in ((op, int(number)), (equal[0], int(number) + equal[1]))
@@ -40,10 +53,12 @@ def fits(trigger, wanted):
         and not same_count(trigger, wanted.get("count", ">0"))
     ):
         return False
+    if "tool" in wanted and "count" in wanted and not same_count(trigger, wanted["count"]):
+        return False
     return (
         trigger["event"] in wanted.get("event", [trigger["event"]])
-        and (wanted["label"] in labels if "label" in wanted else not labels)
-        and all(trigger.get(key) == wanted.get(key) for key in ("zone", "direction"))
+        and (labels_of(wanted)[0] in labels if labels_of(wanted) else not labels)
+        and all(trigger.get(key) == wanted.get(key) for key in ("zone", "direction", "tool"))
     )
 
 
@@ -56,19 +71,23 @@ def right(reading, wanted):
     return (
         all(any(fits(t, w) for t in triggers) for w in expected)
         and all(any(fits(t, w) for w in expected) for t in triggers)
-        and {label for t in triggers for label in t.get("labels", [])} <= {w.get("label") for w in expected}
+        and {label for t in triggers for label in t.get("labels", [])} <= {x for w in expected for x in labels_of(w)}
         and [fits(t, wanted.get("until", {})) for t in until] == [True] * ("until" in wanted)
         and all(reading.get(key) == wanted.get(key) for key in PLAN_KEYS)
+        and set(reading.get("actions", ())) == set(wanted.get("actions", ()))
+        and bool(reading.get("left_out")) == bool(wanted.get("left_out"))
     )
 
 
 def score_requests(path):
     """Print the score, and each misreading unless the file is one that must never be tuned on."""
     requests = [json.loads(line) for line in Path(path).read_text("utf-8").splitlines() if line.strip()]
-    score, seconds, grounding = 0, [], Grounding(load_detector().labels)
+    score, seconds, labels = 0, [], load_detector().labels
     for wanted in requests:
-        began = time.monotonic()
-        reading = rehearse(wanted["request"], grounding).json()
+        zones = {name: rectangle(name, (0, 0, 1, 1)) for name in wanted.get("zones", ())}
+        grounding, began = Grounding(wanted.get("detector", labels), zones), time.monotonic()
+        tools = [user_tool(**each) for each in wanted.get("tools", ())]
+        reading = rehearse(wanted["request"], grounding, tools=tools).json()
         seconds.append(time.monotonic() - began)
         score += (correct := right(reading, wanted))
         if not correct and "untouched" not in Path(path).name:
