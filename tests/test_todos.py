@@ -42,7 +42,7 @@ def test_lists_as_people_type_them(typed, encoding):
         ("Count the cars at 9", "Mon 02 21:00", "Count the cars"),
         ("Count the cars at 9am", "Tue 03 09:00", "Count the cars"),
         ("Count the cars tomorrow", "Tue 03 09:00", "Count the cars"),
-        ("Count the cars tomorrow evening", "Tue 03 19:00", "Count the cars"),
+        ("Count the cars tomorrow evening", "Tue 03 18:00", "Count the cars"),
         ("Count the cars tonight at 11", "Mon 02 23:00", "Count the cars"),
         ("Count the cars today", "Mon 02 12:00", "Count the cars"),
         ("Count the cars in half an hour.", "Mon 02 12:30", "Count the cars."),

@@ -6,7 +6,6 @@
 __all__ = ['EVER', 'TYPED', 'cutoff', 'names_of', 'forgetting_mark', 'forget']
 
 # %% ../../../nbs/agents/chat/11_forgetting.ipynb #0314acb3
-import re
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -17,6 +16,7 @@ from ..watching.coverage import short_name
 from ...base.errors import LLMCamError, suggest
 from ...base.settings import home
 from ...base.store import Store
+from ...base.times import duration
 from ...base.words import clipped
 from ...memory.forgetting import erase
 from ...memory.journal import Journal
@@ -24,17 +24,13 @@ from ...memory.seats import Seat
 from ...memory.workspace import Workspace
 
 # %% ../../../nbs/agents/chat/11_forgetting.ipynb #81e8c3d0
-_UNITS = {"s|secs?|seconds?": 1, "mins?|minutes?": 60, "h|hours?": 3600, "d|days?": 86400, "w|weeks?": 7 * 86400}
-_UNITS |= {"months?": 30 * 86400, "y|years?": 365 * 86400}
 EVER = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 def cutoff(age: str, now: datetime) -> datetime:
     "The moment before which things are older than `age`."
-    for unit, seconds in _UNITS.items():
-        if found := re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?) ?(?:{unit})", age.strip().lower()):
-            return now - timedelta(seconds=min(float(found[1]) * seconds, 2e10)) if float(found[1]) else EVER
-    raise LLMCamError(f"Cannot read {clipped(age, 40)!r} as an age. Write one like 90min, 12h, 30d or 2w.")
+    seconds = duration(age)
+    return now - timedelta(seconds=min(seconds, 2e10)) if seconds else EVER
 
 # %% ../../../nbs/agents/chat/11_forgetting.ipynb #2773e4bb
 def names_of(camera: str, store: Store) -> list[str]:
