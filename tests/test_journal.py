@@ -154,7 +154,7 @@ def test_recency_and_importance_decide_between_equal_fits(journal):
     journal.add("The boiler exploded.", time=ago(9))
     journal.add("The boiler hummed.", time=ago(8))
     assert journal.search("boiler")[0].text == "The boiler hummed."
-    rate(journal, ScriptedModel("1. routine 2. serious"))
+    rate(journal, ScriptedModel("routine", "serious"))
     assert journal.search("boiler")[0].text == "The boiler exploded."
 
 
@@ -278,10 +278,10 @@ def test_a_memory_outlives_its_picture_and_moves_with_its_folder(journal, home):
     assert prune(Store(moved.folder), 30, 100) == 1 and moved.get(1).picture is None
 
 
-def test_ratings_come_in_batches_and_a_bad_one_loses_no_other(journal):
+def test_a_bad_rating_loses_no_other(journal):
     for number in range(30):
         journal.add(f"Note {number}.")
-    model = ScriptedModel("\n".join(f"{n}. **useful**" for n in range(1, 26)), "1. useful")
+    model = ScriptedModel(*["**Useful**"] * 25, "Quite useful, I think.")
     with pytest.raises(ModelError, match="wrong form"):
         rate(journal, model, 100)
     assert [memory.importance for memory in journal.find()] == [None] * 5 + [5] * 25
@@ -289,7 +289,7 @@ def test_ratings_come_in_batches_and_a_bad_one_loses_no_other(journal):
 
 
 def test_a_hosted_model_rates_and_reflects(journal, serve_model):
-    answers = iter(["1. routine", "People come before noon."])
+    answers = iter(["routine", "People come before noon."])
     server = serve_model(lambda body: next(answers))
     seen = sightings(journal)
     assert rate(journal, choose_model()) == 1

@@ -17,10 +17,11 @@ from hypothesis import strategies as st
 from llmcam.agents.chat.assistant import Assistant
 from llmcam.app.server import serving
 from llmcam.base.errors import LLMCamError
-from llmcam.llm.model import ModelError, text_of
+from llmcam.llm.model import ModelError
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.memory import corrections, librarian
+from llmcam.memory import librarian
 from llmcam.memory.articles import Article, parsed, written
+from llmcam.memory.embeddings import Embedder
 from llmcam.memory.knowledge import KnowledgeBase
 from llmcam.memory.wording import cleaned
 
@@ -68,7 +69,7 @@ def test_a_title_gives_a_safe_name_of_its_own(shelf, title, name):
 
 @pytest.mark.parametrize("title", ["../outside", "../outside.yaml", "link"])
 def test_an_update_stays_in_the_folder(shelf, tmp_path, title):
-    knowledge = shelf(then="+: More.")
+    knowledge = shelf(then="+")
     (tmp_path / "outside.yaml").write_text(GATE, "utf-8")
     (knowledge.folder / "link.yaml").symlink_to(tmp_path / "outside.yaml")
     with pytest.raises(LLMCamError, match="No article|is a link"):
@@ -98,7 +99,7 @@ def test_a_file_is_read_and_updated_however_it_was_saved(shelf, saved):
 @pytest.mark.parametrize("value", ["no", "on", "09:00", "2026-01-06", "0042", "1.50", "1e3", "0x1F"])
 def test_text_stays_text_and_a_persons_fields_stay(shelf, value):
     typed = f"# Mine\ntitle: {value}\nkeywords: [{value}]\nowner: {value}  # Ask first\nbody: {value}\n"
-    article = shelf("+: More.", gate=typed).update(value, "More.").result(30)
+    article = shelf("+", gate=typed).update(value, "More.").result(30)
     assert (article.title, article.keywords, article.body) == (value, (value,), f"{value}\nMore.")
     assert article.path.read_text().startswith(typed.partition("body")[0])
 
@@ -145,14 +146,14 @@ def test_a_broken_file_is_named_skipped_and_never_overwritten(shelf, caplog, bro
 def test_an_edit_made_while_the_model_thinks_is_kept(shelf, edit, body):
     def meanwhile(messages):
         (knowledge.folder / "gate.yaml").write_text(edit)
-        return "+: Oil helps."
+        return "+"
 
-    knowledge = shelf(meanwhile, "+: Oil helps.", gate=GATE)
+    knowledge = shelf(meanwhile, "+", gate=GATE)
     assert knowledge.update("Gate", "Oil helps.").result(30).body == body
     assert edit.removeprefix("body: ") in (knowledge.folder / "gate.yaml").read_text()
 
 
-@pytest.mark.parametrize("answer", [ModelError("It is down."), "I would rather chat.", "9: No such sentence."])
+@pytest.mark.parametrize("answer", [ModelError("It is down."), "I would rather chat."])
 def test_nothing_is_lost_without_a_model(shelf, caplog, answer):
     knowledge = shelf(then=answer, gate=GATE)
     new = knowledge.remember("The shed has a saw.").result(30)
@@ -161,7 +162,7 @@ def test_nothing_is_lost_without_a_model(shelf, caplog, answer):
     assert changed.body == "The code is 0042.\nZoë has a key.\nLater: The code is 0043."
     assert knowledge.search("Where are the saws?") == [new]
     assert "first words" in caplog.text and "as it came" in caplog.text and "words alone" in caplog.text
-    assert not shelf("+: Oil helps.").update("Gate", "Oil helps.").result(30).unchecked
+    assert not shelf("+").update("Gate", "Oil helps.").result(30).unchecked
 
 
 def test_writing_does_not_block_and_its_queue_is_bounded(shelf):
@@ -200,7 +201,7 @@ def test_a_note_that_comes_twice_is_filed_once(shelf):
 
 
 def test_remember_chooses_a_place(shelf):
-    turns = ["fact", "none", NAMED, "fact", "1", "+: Oil helps.", "preference", "preference", "+: I like cats."]
+    turns = ["fact", "none", NAMED, "fact", "1", "+", "preference", "preference", "+"]
     knowledge = shelf(*turns, gate=GATE)
     notes = ["It has a saw.", "Oil helps.", "I want few alerts.", "I like cats."]
     titles = [knowledge.remember(note).result(30).title for note in notes]
@@ -212,52 +213,68 @@ def test_a_long_directory_is_shortlisted(shelf):
     files = {f"box-{number:03}": f"body: Box {number} has string." for number in range(300)}
     knowledge = shelf("1, 1, 999", **files, zither="body: The zither is in the loft.")
     assert [article.title for article in knowledge.search("zither")] == ["zither"]
-    assert "\n100. " in (prompt := text_of(knowledge.prompts[0][0][-1])) and "\n101. " not in prompt
+    prompt = knowledge.prompts[0][0][-1]["content"]
+    assert "\n100. " in prompt and "\n101. " not in prompt
+    assert [line[:6] for line in prompt.brief.splitlines()] == ["1. zit", "2. box", "3. box", "Query:"]
+
+
+@pytest.mark.parametrize(("answer", "titles"), [("1", ["loft"]), ("none", ["loft"]), ("2", ["Gate", "loft"])])
+def test_embeddings_find_what_the_model_misses(shelf, monkeypatch, answer, titles):
+    class Musical(Embedder):
+        name, seen = f"musical {answer}", []
+
+        def embed(self, texts):
+            self.seen += texts
+            return [[1, 0] if "zither" in text or "instrument" in text else [0, 1] for text in texts]
+
+    monkeypatch.setattr(librarian, "choose_embedder", Musical)
+    knowledge = shelf(then=answer, gate=GATE, loft="body: The zither is up there.")
+    for _ in range(2):
+        assert [article.title for article in knowledge.search("instrument")] == titles
+    assert len(Musical.seen) == len(set(Musical.seen))
 
 
 @pytest.mark.parametrize(
-    ("rewrite", "taken"),
+    ("answer", "taken"),
     [
-        ("Choir is in the hall at six and Ben sings.", True),
-        ("Choir is in the hall at six.", False),
-        ("Choir is in the hall and Ben sings.", False),
-        ("Choir is behind the hall at six and Ben sings.", False),
-        ("Choir is behind the church at six and Ben sings.", False),
-        ("Choir is behind the church at six and Ben sings in the hall.", False),
+        ("1: Choir is in the hall at six and Ben sings.", True),
+        ("1: Choir is in the hall at six.", False),
+        ("1: Choir is in the hall and Ben sings.", False),
+        ("1: Choir is in the hall at ten and Ben sings.", False),
+        ("1: Choir is behind the church at six and Ben sings.", False),
+        ("0: Choir is in the hall at six and Ben sings.", False),
+        ("9: No such sentence.", False),
     ],
 )
-def test_the_small_models_rewrite_is_checked(rewrite, taken):
+def test_a_rewrite_is_checked(shelf, answer, taken):
     old, news = "Choir is behind the church at six and Ben sings.", "Choir is now in the hall."
-    assert corrections._amended(ScriptedModel(rewrite), old, news) == (rewrite if taken else f"{old}\nLater: {news}")
+    article = shelf(answer, choir=f"body: {old}").update("choir", news).result(30)
+    assert article.body == (answer[3:] if taken else f"{old}\nLater: {news}")
+    assert article.history == (f"{news} (replaced: {old})",) * taken
 
 
 @pytest.mark.parametrize(
-    ("news", "body"),
+    ("news", "answers", "body"),
     [
-        ("Rex eats at seven now.", "Rex is brown. He eats at seven on Mondays."),
-        ("He eats at 7 on Fridays, not Mondays.", "Rex is brown. He eats at 7 on Fridays."),
-        ("He also eats at nine.", "{}\nHe also eats at nine."),
-        ("He sleeps at nine.", "{}\nHe sleeps at nine."),
-        ("He no longer eats on Mondays.", "{}\nLater: He no longer eats on Mondays."),
+        ("Rex eats at 7 now.", ["2: He eats at 7."], "Rex is brown. He eats at 7."),
+        ("He eats at 7, not 6.", ["2: He eats at 7."], "Rex is brown. He eats at 7."),
+        ("He also eats at 9.", ["+"], "{}\nHe also eats at 9."),
+        ("He eats at 7 and 9.", ["2: He eats at 7."], "{}\nLater: He eats at 7 and 9."),
+        ("He eats at 7 and 9.", ["2: He eats at 7.\n+"], "Rex is brown. He eats at 7.\nHe eats at 7 and 9."),
+        ("Rex is grey. He snores.", ["1: Rex is grey.", "+"], "Rex is grey. He eats at 6.\nHe snores."),
     ],
 )
-def test_a_day_or_number_changes_only_when_it_is_corrected(news, body):
-    old = "Rex is brown. He eats at six on Mondays."
-    assert corrections._amended(ScriptedModel(then="He eats."), old, news) == body.format(old)
+def test_news_corrects_or_adds_and_loses_no_number(shelf, news, answers, body):
+    old = "Rex is brown. He eats at 6."
+    assert shelf(*answers, rex=f"body: {old}").update("rex", news).result(30).body == body.format(old)
 
 
-def test_the_small_model_places_a_note_only_with_its_own_subject(monkeypatch):
-    monkeypatch.setattr(librarian, "is_embedded", lambda model: True)
-    notes = [librarian.plain(f"The {who} comes on Mondays.") for who in ("cleaner", "window cleaner")]
-    assert librarian.home_of(ScriptedModel(), notes, "The cleaner no longer comes.") == notes[0]
-    assert librarian.home_of(ScriptedModel("same"), notes, "The window cleaner has a van.") == notes[1]
-    assert librarian.home_of(ScriptedModel("different"), notes, "The window is stuck.") is None
-    assert librarian.home_of(ScriptedModel(then="same"), notes, "The gardener comes on Mondays.") is None
-
-
-def test_news_of_one_person_does_not_change_another():
-    old, news = "Tom comes at six. Ann has a dog.", "Ann comes at seven now."
-    assert corrections._amended(ScriptedModel("Tom comes at seven."), old, news) == f"{old}\nLater: {news}"
+def test_the_brief_of_a_long_article_keeps_its_numbers(shelf):
+    boxes = " ".join(f"Box {number} has string." for number in range(1, 9))
+    knowledge = shelf("9: The zither is red.", loft=f"body: {boxes} The zither is blue.")
+    assert knowledge.update("loft", "The zither is red now.").result(30).body == f"{boxes} The zither is red."
+    brief = knowledge.prompts[0][0][-1]["content"].brief
+    assert [line.partition(":")[0] for line in brief.splitlines()] == ["1", "2", "3", "9", "News"]
 
 
 @pytest.mark.parametrize(

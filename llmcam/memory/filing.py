@@ -40,8 +40,8 @@ def _update(shelf: Shelf, model: Model, name: str, text: str) -> Article:
     for _ in range(3):  # Someone may edit the file while the model thinks
         if not isinstance(old := shelf.contents().get(name), Article):
             break
-        last = "".join(old.history[-1:]).partition(" (replaced: ")[0]
-        if last == " ".join(text.split()) or sentences(old.body)[-len(sentences(text)) :] == sentences(text):
+        last, said, told = "".join(old.history[-1:]), " ".join(text.split()), sentences(text)
+        if last == said or last.startswith(f"{said} (replaced: ") or sentences(old.body)[-len(told) :] == told:
             return old
         try:
             new = corrected(model, old, text)

@@ -12,11 +12,12 @@ from contextlib import suppress
 from datetime import timedelta
 
 from ..base.store import Store
-from ..base.words import clipped, counted, listed, plural
+from ..base.words import clipped, counted, listed
 from ..llm.model import Model
-from .asking import ask, is_embedded
+from .asking import ask
 from .journal import Journal
 from .memories import Filter, Forgotten, Memory, read_memories
+from .wording import stems
 
 # %% ../../nbs/memory/10_reflection.ipynb #a8dbca53
 OBSERVED, _ENOUGH = ("arrival", "departure", "alert", "status", "conversation", "note"), 3
@@ -62,7 +63,7 @@ _PARTS = (
 
 
 def _line(alike: list[Memory]) -> str:
-    text = clipped(alike[0].text.partition(" (")[0] if alike[0].kind == "reflection" else alike[0].text, 160)
+    text = clipped(alike[0].text, 160)
     if not alike[0].camera or alike[0].kind == "reflection":
         return f"- {text}"
     parts = list(dict.fromkeys(_PARTS[memory.time.hour] for memory in alike))
@@ -99,27 +100,14 @@ _EXAMPLES = [
         "Buses usually come in the evening.",
     ),
 ]
-_JOINING = "a an the and at in on is was were came come kept coming often usually asked about"
 _NUMBER = re.compile(r"\d+|\b(?:two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|twice|dozens?|hundreds?)\b")
 
 
-def _stems(text: str) -> set[str]:
-    return {word[:3] for word in re.findall(r"[^\W\d]{3,}", text.lower().replace("people", "person"))} - {"the", "and"}
-
-
-def _vocabulary(evidence: str) -> str:
-    "A pattern for a sentence made of the words of `evidence`, their plurals, and a few that join them."
-    words = set(re.findall(r"[^\W_]+(?:'[a-z]+)?", evidence.lower()))
-    words |= {plural(word) for word in words} | set(_JOINING.split())
-    word = f"(?i:{'|'.join(sorted(words))})"
-    return rf"{word}(,? {word}){{2,35}}\."
-
-
-def _insight(model: Model, evidence: str) -> str:
-    pattern = _vocabulary(evidence) if is_embedded(model) else r"(?s).*"
-    sentence = clipped(ask(model, _INSTRUCTIONS, _EXAMPLES, evidence, pattern), 300)
+def _insight(model: Model, group: list[Memory]) -> str:
+    evidence = _evidence(group)
+    sentence = clipped(ask(model, _INSTRUCTIONS, _EXAMPLES, evidence, r"(?s:.{0,1000})", task="Reflect"), 300)
     invented = set(_NUMBER.findall(sentence.lower())) - set(_NUMBER.findall(evidence.lower()))
-    return sentence if _stems(sentence) & _stems(evidence) and not invented else ""
+    return sentence if stems(sentence) & stems(f"{evidence} {_facts(group)}") and not invented else ""
 
 # %% ../../nbs/memory/10_reflection.ipynb #9cd8f2f6
 def reflect(
@@ -134,7 +122,7 @@ def reflect(
     try:
         while len(written) < limit and (groups := _groups(journal)):
             group = groups[0]
-            insight, facts = _insight(model, _evidence(group)), _facts(group)
+            insight, facts = _insight(model, group), _facts(group)
             text, cites = f"{insight} ({facts})" if insight else facts, [memory.id for memory in group]
             with suppress(Forgotten):
                 written.append(journal.add(text, kind="reflection", camera=group[0].camera, cites=cites))
