@@ -8,7 +8,7 @@ from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 
-from fakes import START, Storyboard, dutiful, scene, scripted, visits
+from fakes import PERSON_APPEARS, START, Storyboard, dutiful, scene, scripted, visits
 from receivers import HTTPReceiver
 from test_restarts import interrupt_after
 
@@ -50,7 +50,8 @@ def work():
         desk = office_of(assistant).desk
         desk.cameras.set_zone("yard", "step", [(0, 0.5), (0.5, 0.5), (0.5, 1)])
         WorkCycle(assistant, clock=lambda: START, energy=3).tick()
-        goals = Goals(desk, Workspace(), Journal(), ScriptedModel("an empty building", "no use"), clock=lambda: START)
+        planner = ScriptedModel([call("during", period="today"), call("wait_for", triggers=[PERSON_APPEARS])])
+        goals = Goals(desk, Workspace(), Journal(), planner, clock=lambda: START)
         goals.plan_goal("Guard the shed today")
 
 

@@ -1,11 +1,13 @@
 """What users stored with a release opens, whole, in this one. `make_home.py` wrote each folder."""
 
+import json
 import shutil
 from datetime import timedelta
 
 import pytest
-from fakes import START, Storyboard, scene, visits
+from fakes import START, Storyboard, dutiful, scene, visits
 from make_home import HOMES
+from receivers import until
 from test_cli import lines, llmcam
 
 from llmcam import Assistant, Journal, KnowledgeBase, ScriptedModel, WorkCycle, Workspace, call, forget, resume
@@ -70,6 +72,39 @@ def test_the_zone_the_plan_and_the_cycles_energy():
         assert plan.goal == "Guard the shed today" and plan.report == Todos(Workspace().todos).read()[0].id
         cycle.tick()
         assert cycle.energy == 1 and not model.prompts
+
+
+@pytest.mark.parametrize("file", [None, "plans-2.json"])
+@pytest.mark.parametrize("resumed", [True, False])
+@pytest.mark.parametrize("cancel", [True, False])
+def test_a_stored_goal_keeps_its_watch_and_its_report(file, resumed, cancel):
+    def water_plants() -> str:
+        "Run the sprinkler."
+
+    path, todos = Workspace().folder / "plans.json", Todos(Workspace().todos)
+    if file:
+        shutil.copyfile(HOMES.with_name("formats") / file, path)
+    with Store().transaction() as db:  # As if llmcam had been shut down while the goal ran
+        db.execute("UPDATE watches SET ended = NULL WHERE camera = 'yard'")
+    with Assistant({"yard": "demo"}, tools=[water_plants], model=ScriptedModel(then=dutiful())) as assistant:
+        desk, model = (
+            office_of(assistant).desk,
+            ScriptedModel(call("cancel") if cancel else call("during", period="for 2 days")),
+        )
+        if resumed:
+            desk.resume_stored()
+        goals = Goals(desk, Workspace(), Journal(), model, clock=lambda: START)
+        [old] = goals.plans
+        assert [plan.words() for plan in old.watches.values()] == ["Notify when a person appears."]
+        assert [watch.id for watch in assistant.watches] == list(old.watches) * resumed
+        goals.revise_plan("Call it off" if cancel else "Two days, please")
+        [id] = old.watches
+        until(lambda: Store().rows("SELECT ended FROM watches WHERE id = ?", id)[0]["ended"])
+        assert old.report not in [todo.id for todo in todos.read()]
+        running = [watch.plan.plan.duration for watch in assistant.watches if not watch.stopped]
+        assert (running, [each["format"] for each in json.loads(path.read_text())]) == (
+            ([], []) if cancel else ([2 * 86400], [2])
+        )
 
 
 def test_it_can_be_forgotten(home):

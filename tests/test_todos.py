@@ -4,7 +4,6 @@ from datetime import datetime
 
 import pytest
 
-from llmcam.agents.chat.agenda import Agenda, period
 from llmcam.base.config import config
 from llmcam.base.errors import LLMCamError
 from llmcam.memory.due import due
@@ -97,29 +96,6 @@ def test_a_todo_for_several_days_repeats(form, words, days):
 def test_a_doubtful_time_is_not_guessed(text):
     with pytest.raises(LLMCamError, match="Write it like"):
         due(text, MONDAY)
-
-
-@pytest.mark.parametrize(
-    "goal, endings",
-    [
-        ("tonight", ["between 18:00 and 08:00. Stop after 20 hours."]),
-        ("until 5", ["between 08:00 and 17:00. Stop after 5 hours."]),
-        (
-            "tomorrow",
-            [
-                "between 08:00 and 18:00 on Tuesdays. Stop after 30 hours.",
-                "between 00:00 and 08:00. Stop after 20 hours.",
-                "between 18:00 and 00:00 on Tuesdays. Stop after 36 hours.",
-            ],
-        ),
-    ],
-)
-def test_a_period_is_cut_into_days_and_nights(goal, endings):
-    since, until = period(goal, MONDAY)
-    agenda = Agenda(goal=goal, camera="stall", since=since, until=until, by_day=["x"], by_night=["y"])
-    assert [
-        step.request(MONDAY).removeprefix(f"Tell me when {step.event} ") for step in agenda.steps(MONDAY)
-    ] == endings
 
 
 def test_the_own_workspace_is_private_and_a_shared_one_keeps_its_permissions(tmp_path):

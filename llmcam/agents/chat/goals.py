@@ -8,51 +8,53 @@ __all__ = ['Goals']
 # %% ../../../nbs/agents/chat/08_goals.ipynb #e2074334
 import math
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
-from pydantic import TypeAdapter, ValidationError
-
-from .agenda import Agenda
+from .agenda import Agenda, load_agendas, save_agendas
 from .desk import Desk
-from .drafting import draft, revised
+from .drafting import Draft, draft, revised
+from ..watching.grounding import Grounding
+from ..watching.lookout import Planner
 from ..watching.records import interrupted
 from ..watching.rehearsal import checked
-from ..watching.vocabulary import Vocabulary
+from ..watching.triggers import CameraPlan
 from ...base.errors import LLMCamError
-from ...base.files import write_whole
 from ...base.store import claim
+from ...base.times import interval
 from ...base.words import counted
 from ...core.fn_to_schema import Tool, function_schema
 from ...llm.model import Model
-from ...memory.due import due
+from ...memory.due import Due, due
 from ...memory.journal import Journal
 from ...memory.todos import Todos
 from ...memory.workspace import Workspace
+from ...vision.camera import Camera
 
 # %% ../../../nbs/agents/chat/08_goals.ipynb #ba482560
-_MAX_STEPS, _READING = 12, 120  # Watches in a plan; seconds to wait for one to read its request
+_MAX_WATCHES, _STARTING = 12, 120  # In one goal; seconds to wait for one to start
 
 
-def _start(desk: Desk, agenda: Agenda, now: datetime) -> dict[str, str]:
-    "The id of a running watch for each of the agenda's requests."
-    requests = list(dict.fromkeys(step.request(now) for step in agenda.steps(now)))
-    if not 0 < len(requests) <= _MAX_STEPS:
-        raise LLMCamError(
-            f"That would take {len(requests)} watches, and a plan has 1 to {_MAX_STEPS}. Try other words."
-        )
+def _start(desk: Desk, agenda: Agenda, plans: Sequence[CameraPlan], now: datetime) -> dict[str, CameraPlan]:
+    "A running watch for each of `plans`, by its id. The agenda's own are used where they fit."
+    if not 0 < len(plans) <= _MAX_WATCHES:
+        raise LLMCamError(f"That would take {len(plans)} watches, and a goal has 1 to {_MAX_WATCHES}. Try other words.")
     running = {watch.id for watch in desk.watches.values() if not watch.stopped}
-    ids = {request: id for request, id in agenda.watches.items() if id in running}
+    watches = {}
     with ExitStack() as undo:
-        for request in (each for each in requests if each not in ids):
-            undo.callback((watch := desk.find(desk.start(request, agenda.camera))).stop)
-            if not watch.wait_for_plan(_READING) or watch.plan is None:
-                why = watch.declined or watch.stopped or "The model is too busy. Try again."
-                raise LLMCamError(f"Nothing was changed, since {request!r} cannot be watched. {why}")
-            ids[request] = watch.id
+        for plan in plans:
+            id = next((id for id, old in agenda.watches.items() if id in running and old.words() == plan.words()), None)
+            if id is None:
+                watch = desk.find(desk.start(plan.words(), agenda.camera, plan=agenda.timed(plan, now)))
+                undo.callback(watch.stop)
+                if not watch.wait_for_plan(_STARTING) or watch.plan is None:
+                    why = watch.declined or watch.stopped or "The camera is not ready. Try again."
+                    raise LLMCamError(f"Nothing was changed, since {plan.words()!r} cannot be watched. {why}")
+                id = watch.id
+            watches[id] = plan
         undo.pop_all()
-    return {request: ids[request] for request in requests}
+    return watches
 
 
 def _stop(desk: Desk, ids: Collection[str]) -> None:
@@ -67,17 +69,9 @@ def _stop(desk: Desk, ids: Collection[str]) -> None:
         record.release()
 
 # %% ../../../nbs/agents/chat/08_goals.ipynb #bf5df398
-_PLANS = TypeAdapter(list[Agenda])
-
-
-def _load(workspace: Workspace, now: datetime) -> list[Agenda]:
-    path = workspace.folder / "plans.json"
-    try:
-        return [agenda for agenda in _PLANS.validate_json(path.read_bytes()) if agenda.until > now]
-    except FileNotFoundError:
-        return []
-    except (OSError, ValidationError):
-        raise LLMCamError(f"{path} is damaged or from a newer llmcam. Move it aside, and plan again.") from None
+def _at_hand(camera: Camera) -> list[str]:
+    "The lines about the camera's zones and labels, as a request has them after its task's name."
+    return Planner(Grounding(camera.labels, camera.zones)).at_hand()[1:]
 
 
 def _who_will(workspace: Workspace) -> str:
@@ -86,15 +80,29 @@ def _who_will(workspace: Workspace) -> str:
         free.release()
     return " To-dos wait until the work cycle runs: llmcam serve --work." if free else ""
 
-# %% ../../../nbs/agents/chat/08_goals.ipynb #e2e1bbc3
-def _begin(desk: Desk, workspace: Workspace, agenda: Agenda, now: datetime, title: str) -> str:
-    "Start the agenda's watches, note its to-do, and say what will happen."
-    agenda.watches = _start(desk, agenda, now)
+
+def _announce(desk: Desk, workspace: Workspace, agenda: Agenda, title: str) -> str:
+    "Note the agenda's to-do, and say what will happen."
     hours = counted(math.ceil((agenda.until - agenda.since).total_seconds() / 3600), "hour")
     report = f"{agenda.until.astimezone():%Y-%m-%d %H:%M}: What happened on {agenda.camera} in the last {hours}?"
     agenda.report = Todos(workspace.todos).add(report).id
-    watches = [f"Watch {n}: {w.plan}" for n, w in desk.watches.items() if w.id in agenda.watches.values()]
+    watches = [f"Watch {n}: {w.plan}" for n, w in desk.watches.items() if w.id in agenda.watches]
     return "\n".join([f"{title} {agenda}:", *watches, "To do at its end: tell you what happened."])
+
+# %% ../../../nbs/agents/chat/08_goals.ipynb #e2e1bbc3
+def _scheduled(text: str, when: str | None, now: datetime) -> tuple[str, datetime]:
+    "The line for the list, and when it is first due."
+    if not when:
+        return text, due(text, now).time
+    found = due(f"{when}: do it", now)
+    if found.job != "do it":  # A form that a line in a list cannot have, so it cannot repeat
+        since, until = interval(when, now, future=True)
+        if when.lower().startswith(("every", "each", "daily")):
+            raise LLMCamError(f"Cannot repeat a to-do {when!r}. Write it like 'every Monday at 17:30'.")
+        found = Due(max(since, min(until, now)), text)
+    if found.time < now:
+        raise LLMCamError(f"{when!r} has passed. Name a time that is still to come.")
+    return f"{when}: {due(text, now).job}" if found.repeats else text, found.time
 
 # %% ../../../nbs/agents/chat/08_goals.ipynb #ca4f6950
 class Goals:
@@ -110,12 +118,12 @@ class Goals:
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
     ):
         self._desk, self._workspace, self._journal, self._model, self._clock = desk, workspace, journal, model, clock
-        self._lock = threading.Lock()
+        self._path, self._lock = workspace.folder / "plans.json", threading.Lock()
 
     @property
     def plans(self) -> list[Agenda]:
         "Those that have not run out, newest last."
-        return _load(self._workspace, self._clock())
+        return load_agendas(self._path, self._clock())
 
     def tools(self) -> list[Tool]:
         "The methods below, as tools."
@@ -127,44 +135,55 @@ class Goals:
         camera: str | None = None,
     ) -> str:
         "Plan and start timed watches for a broad goal that names no event, such as minding a place for a day."
-        opened = self._desk.cameras.get(camera)
+        opened, goal = self._desk.cameras.get(camera), checked(goal)
         with self._lock:
-            agenda = draft(self._model, checked(goal), opened.name, Vocabulary(opened.labels), self._clock())
-            same = [old for old in self.plans if (old.goal, old.camera) == (agenda.goal, agenda.camera)]
-            return self._replace(same[-1] if same else None, agenda, "The plan")
+            found = draft(self._model, goal, _at_hand(opened), self._minute())
+            same = [old for old in self.plans if (old.goal, old.camera) == (goal, opened.name)]
+            return self._replace(same[-1] if same else None, self._begin(goal, opened.name, found, same), "The plan")
 
     def revise_plan(
         self,
-        correction: str,  # One change, in the user's own words
+        correction: str,  # In the user's own words
+        camera: str | None = None,
     ) -> str:
-        "Correct or cancel the latest plan, or that of the camera named. Its watches are replaced."
-        correction = checked(correction)
+        "Correct or cancel the latest plan, or that of `camera`. Its watches are replaced."
+        correction, name = checked(correction), camera and self._desk.cameras.get(camera).name
         with self._lock:
-            if not (plans := self.plans):
-                raise LLMCamError("There is no plan to revise. Give a goal first.")
-            old = ([plan for plan in plans if plan.camera.lower() in correction.lower()] or plans)[-1]
-            words = Vocabulary(self._desk.cameras.get(old.camera).labels)
-            return self._replace(old, revised(self._model, old, correction, words, self._clock()), "The revised plan")
+            if not (plans := [plan for plan in self.plans if not name or plan.camera == name]):
+                raise LLMCamError(f"There is no plan to revise{f' on {name}' if name else ''}. Give a goal first.")
+            opened = self._desk.cameras.get((old := plans[-1]).camera)
+            found = revised(self._model, old, correction, _at_hand(opened), self._minute())
+            new = None if found.cancelled else self._begin(old.goal, old.camera, found, [old])
+            return self._replace(old, new, "The revised plan")
 
     def add_todo(
         self,
-        text: str,  # The job or the reminder, with its time at the start or the end
+        text: str,  # The job or the reminder
+        when: str | None = None,  # Short English, such as "in 20 min", "tomorrow 9am" or "every monday 8am"
     ) -> str:
         "Put a job or a reminder on the to-do list, to be done later."
-        now = self._clock()
-        when = due(checked(text), now).time
-        todo = Todos(self._workspace.todos).add(text, due=when)
-        later = f" Due {when.astimezone():%a %d %b %H:%M}." if when > now else ""
+        line, time = _scheduled(checked(text), when, now := self._clock())
+        todo = Todos(self._workspace.todos).add(line, due=time)
+        later = f" Due {time.astimezone():%a %d %b %H:%M}." if time > now else ""
         return f'On the to-do list: "{todo.text}".{later}{_who_will(self._workspace)}'
+
+    def _minute(self) -> datetime:
+        return self._clock().astimezone().replace(second=0, microsecond=0)
+
+    def _begin(self, goal: str, camera: str, found: Draft, earlier: Sequence[Agenda]) -> Agenda:
+        assert found.period
+        agenda, now = Agenda(goal=goal, camera=camera, since=found.period[0], until=found.period[1]), found.now
+        if earlier and earlier[-1].remaining(now) == agenda.remaining(now):
+            agenda.watches = earlier[-1].watches
+        agenda.watches = _start(self._desk, agenda, found.plans, now)
+        return agenda
 
     def _replace(self, old: Agenda | None, new: Agenda | None, title: str) -> str:
         plans = [plan for plan in self.plans if plan != old]
-        said = (
-            _begin(self._desk, self._workspace, new, self._clock(), title) if new else f"The plan {old} is cancelled."
-        )
-        write_whole(self._workspace.folder / "plans.json", _PLANS.dump_json(plans + [new] if new else plans).decode())
+        said = _announce(self._desk, self._workspace, new, title) if new else f"The plan {old} is cancelled."
+        save_agendas(self._path, [*plans, new] if new else plans)
         if old:
-            _stop(self._desk, set(old.watches.values()) - set(new.watches.values() if new else ()))
+            _stop(self._desk, old.watches.keys() - (new.watches if new else ()))
             for todo in Todos(self._workspace.todos).read():
                 if todo.id == old.report:
                     Todos(self._workspace.todos).withdraw(todo)
