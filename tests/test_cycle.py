@@ -7,7 +7,6 @@ import pytest
 from fakes import Storyboard, dutiful, scene, visits
 from receivers import until
 
-from llmcam.agents.chat.agenda import Step
 from llmcam.agents.chat.assistant import Assistant, office_of
 from llmcam.agents.chat.forgetting import forget
 from llmcam.agents.chat.goals import Goals
@@ -78,7 +77,7 @@ def house():
 
 def thinker(messages):
     if text_of(messages[0]).startswith("Rate"):
-        return "\n".join(f"{n}. routine" for n, _ in enumerate(text_of(messages[-1]).splitlines(), 1))
+        return "routine"
     return "Dogs kept coming in the morning."
 
 
@@ -120,6 +119,14 @@ def test_what_was_not_done_goes_to_the_user(house, turns):
     home.type("Paint the fence")
     home.tick()
     assert home.states() == {"Paint the fence": "yours"} and home.told()[0].startswith('For you: "Paint the fence"')
+
+
+def test_with_no_words_from_the_model_the_user_gets_the_results(house):
+    home = house(WATER[0], call("mark_done"), call("look", camera="attic"), call("hand_to_user"))
+    home.type("Water the plants\nLook in the attic")
+    done, yours = home.tick()
+    assert "The sprinkler ran." in done and "There is no camera 'attic'" in yours
+    assert home.model.prompts[0][0][0]["content"].brief == "To-do\nCameras: yard"
 
 
 def test_a_model_that_is_down_is_tried_three_times(house):
@@ -187,6 +194,20 @@ def test_a_watch_takes_over_and_sleep_does_not_silence_it(house):
     assert len(watch.notifications) == 2 and home.cycle.energy == 0
     home.tick()
     assert home.states() == {"Tell me of visitors": "done"}
+
+
+@pytest.mark.parametrize("hours, state", [(0, "dropped"), (2, "done")])
+def test_a_watch_with_no_alert_has_done_its_todo_only_if_its_time_is_up(house, hours, state):
+    script = [call("start_watch", request="a  bear, for an hour"), call("mark_done")]
+    bear = dutiful({"event": "appears", "labels": ["bear"]}, duration=3600)
+    home = house(then=lambda m: script.pop(0) if "to-do" in text_of(m[0]) else bear(m), camera="demo", digest="off")
+    home.now = datetime.now().astimezone()
+    home.type("Look out for bears")
+    home.tick()
+    assert home.states() == {"Look out for bears": "watching"}
+    [watch] = home.assistant.watches
+    watch.stop(), watch.wait(60), home.tick(hours=hours)
+    assert home.states() == {"Look out for bears": state}
 
 
 def test_a_repeating_todo_starts_no_second_watch_beside_its_first(house):
@@ -261,6 +282,15 @@ def test_messages_become_todos_and_articles_once(house):
     assert [article.body for article in home.assistant.knowledge.articles()] == ["The boiler is in the cellar."]
 
 
+def test_a_long_chat_leaves_half_of_the_energy_for_todos(house):
+    home = house(then="chat", energy=4)
+    home.now = datetime.now().astimezone()
+    for number in range(5):
+        home.assistant(f"Hello {number}")
+    home.tick(minutes=1)
+    assert home.cycle.energy == 2
+
+
 def test_a_file_that_cannot_be_read_is_named_once_and_left_alone(house):
     home = house(*WATER)
     (home.todos.folder / "old.txt").write_bytes(legacy := "Café".encode("cp1252"))
@@ -318,41 +348,102 @@ def planning(home, *answers):
         ScriptedModel(*answers),
         clock=lambda: home.now,
     )
-    return goals, lambda: [watch.request for watch in home.assistant.watches if not watch.stopped]
+    return goals, lambda: [watch for watch in home.assistant.watches if not watch.stopped]
+
+
+def plan(label, **fields):
+    return call("wait_for", triggers=[{"event": "appears", "labels": [label]}], **fields)
+
+
+def during(period):
+    return call("during", period=period)
 
 
 def test_a_goal_is_planned_stored_and_revised(house):
     home = house(then=dutiful(), camera="demo")
-    goals, running = planning(home, "a business", "no use")
-    assert goals.plan_goal("Mind the stall today").startswith("The plan on yard, from Mon 09:00 to Tue 00:00:\nWatch 1")
-    assert (
-        len(running()) == 3
-        and running()[2] == "Tell me when a person appears between 18:00 and 00:00. Stop after 15 hours."
-    )
+    goals, running = planning(home, [during("today"), plan("bear"), plan("cow", start="18:00", end="08:00")])
+    said = goals.plan_goal("Mind the stall today")
+    assert said.startswith("The plan on yard, from Mon 02 Mar 09:00 to Tue 03 Mar 00:00:\nWatch 1")
+    bear, cow = running()
+    assert (cow.plan.plan.start, cow.plan.plan.duration) == ("18:00", 15 * 3600) and not home.model.prompts
 
-    goals, _ = planning(home, "closing time is 16:00", "none of these", "ignore crowds", "cancel the plan")
+    later = [plan("bear"), plan("cow", start="16:00", end="08:00")]
+    goals, _ = planning(home, later, "What should change?", during("until 5pm"), call("cancel"))
     goals.revise_plan("We shut at four today")
-    assert len(before := running()) == 3 and all("16:00" in request for request in before)
-    with pytest.raises(LLMCamError, match="unchanged"):
+    assert running()[0] is bear and cow.stopped and running()[1].plan.plan.start == "16:00"
+    with pytest.raises(LLMCamError, match="Nothing was changed. What should change"):
         goals.revise_plan("Lovely")
-    goals.revise_plan("Crowds are fine")
-    assert running() == [before[0], before[2]] and len(home.assistant.watches) == 6
-    assert list(home.states()) == ["2026-03-03 00:00: What happened on yard in the last 15 hours?"]
+    goals.revise_plan("Knock off at five", camera="Yard")
+    assert [(w.plan.plan.start, w.plan.plan.duration) for w in running()] == [(None, 8 * 3600), ("16:00", 8 * 3600)]
+    assert list(home.states()) == ["2026-03-02 17:00: What happened on yard in the last 8 hours?"]
     goals.revise_plan("Call it off")
     assert (running(), home.states(), goals.plans) == ([], {}, [])
 
 
-def test_a_revision_that_cannot_be_watched_changes_nothing(house):
-    def sub_agent(messages):
-        return call("decline", message="No sound.") if "rings" in str(messages[1:]) else dutiful()(messages)
+@pytest.mark.parametrize(
+    "period, waits, lasts", [("for 1 month", 0, 31 * 24), ("tomorrow", 15, 24), ("tonight", 9, 12)]
+)
+def test_code_times_a_goals_watches(house, period, waits, lasts):
+    goals, running = planning(house(then=dutiful(), camera="demo"), during(period), plan("bear", duration=5))
+    goals.plan_goal("Guard the house")
+    [timed] = [watch.plan.plan for watch in running()]
+    assert (timed.starts_in or 0, timed.duration) == (
+        waits * 3600,
+        pytest.approx(lasts * 3600, abs=3600 * (lasts > 24)),
+    )
 
-    home = house(then=sub_agent, camera="demo")
-    goals, running = planning(home, "an empty building", "no use", "also report that event")
+
+def test_a_correction_shows_the_period_and_the_plans(house):
+    home, seen = house(then=dutiful(), camera="demo"), []
+    first = [during("tomorrow"), plan("bear", start="18:00", end="08:00")]
+    goals, _ = planning(home, first, lambda messages: seen.append(messages[0]["content"].brief) or call("cancel"))
+    goals.plan_goal("No bears tomorrow"), goals.revise_plan("Call it off")
+    assert seen == ["Revise\nPeriod: tomorrow 00:00 to tomorrow 23:59\nNow: appears bear; start 18:00; end 08:00"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "A camera cannot hear.",
+        [during("some day"), plan("cow")],
+        [during("yesterday")],
+        [during("5pm")],
+        [during("for 2 years")],
+        [plan("cow"), call("wait_for", triggers=[])],
+        [plan("cow"), call("wait_for", triggers=[{"event": "value", "tool": "no_such_tool"}])],
+        [call("no_such_tool")],
+    ],
+)
+def test_a_revision_that_cannot_be_watched_changes_nothing(house, answer):
+    goals, running = planning(house(then=dutiful(), camera="demo"), [during("today"), plan("bear")], answer)
     goals.plan_goal("Guard the yard")
     before = running(), goals.plans
-    with pytest.raises(LLMCamError, match="Nothing was changed.*No sound"):
+    with pytest.raises(LLMCamError):
         goals.revise_plan("And tell me if the bell rings")
     assert (running(), goals.plans) == before
+
+
+@pytest.mark.parametrize(
+    "text, when, first, line",
+    [
+        ("Ring the vet", "tomorrow 9am", "Tue 09:00", "Ring the vet"),
+        ("Ring the vet", "fri noon", "Fri 12:00", "Ring the vet"),
+        ("Ring the vet at 5pm", None, "Mon 17:00", "Ring the vet at 5pm"),
+        ("Ring the vet", "every friday 8am", "Fri 08:00", "every friday 8am: Ring the vet"),
+        ("Ring the vet every Friday at 8", "every friday 8am", "Fri 08:00", "every friday 8am: Ring the vet"),
+    ],
+)
+def test_a_todo_is_added_for_its_time(house, text, when, first, line):
+    planning(home := house())[0].add_todo(text, when)
+    [todo] = home.todos.read()
+    assert (f"{todo.progress.due.astimezone():%a %H:%M}", todo.text) == (first, line)
+
+
+@pytest.mark.parametrize("when", ["some day", "yesterday", "every 2 hours", "every month", "03/04/2026"])
+def test_a_time_that_cannot_be_kept_adds_no_todo(house, when):
+    with pytest.raises(LLMCamError):
+        planning(home := house())[0].add_todo("Ring the vet", when)
+    assert home.states() == {}
 
 
 @pytest.mark.full
@@ -381,9 +472,3 @@ def test_a_goal_with_the_embedded_model(house):
     assert "stays for 15 min" in planned and "from 08:00 to 18:00" in planned
     assert planned.count("Stop a") == planned.count("\nWatch ")
     assert "from 08:00 to 17:00" in revised and "18:00" not in office_of(home.assistant).desk.list_watches()
-
-
-def test_a_planned_request_says_how_long_it_lasts():
-    now = datetime(2026, 3, 2, 13).astimezone()
-    shift = Step("there are more than 5 people", ("08:00", "18:00"), (), now + timedelta(hours=5))
-    assert shift.request(now).endswith("Stop after 5 hours.")

@@ -6,20 +6,20 @@
 __all__ = ['Chores']
 
 # %% ../../../nbs/agents/work/02_chores.ipynb #acaed433
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from ..chat.referents import named_in
-from ..chat.scope import on_record
+from ..chat.scope import named_in, on_record
+from ..watching.records import Progress
 from ..watching.rehearsal import checked
 from .attempts import RECALLING, Attempt
 from .logbook import Logbook
 from ...base.errors import LLMCamError
 from ...base.words import clipped, listed
+from ...core.schedule import deadline
 from ...llm.model import ModelError
 from ...memory.due import Due, due
 from ...memory.seats import Seat
@@ -33,13 +33,23 @@ def _parts_ending(todo: Todo, todos: Sequence[Todo]) -> str | None:
     return "done" if ends == {"done"} else "dropped" if ends <= {"done", "dropped"} else None
 
 
+def _ran_out(stored: str, now: datetime) -> bool:
+    "Whether the time of a watch is up, going by its stored progress."
+    with suppress(ValueError):
+        if (progress := Progress.model_validate_json(stored)).plan and progress.started:
+            end = deadline(progress.plan, progress.started, asked=progress.asked_at)
+            return end is not None and end[0] <= now
+    return False
+
+
 def _watches_ending(todo: Todo, book: Logbook) -> str | None:
     "The state in which a to-do that was handed to watches ends, once they all have."
-    sql = "SELECT ended, sent FROM watches WHERE id = ?"
+    sql = "SELECT ended, sent, progress FROM watches WHERE id = ?"
     rows = [row for id in todo.progress.watches for row in book.store.rows(sql, id)]
     if any(row["ended"] is None for row in rows):
         return None
-    return "done" if rows and all(row["sent"] or "time is up" in row["ended"] for row in rows) else "dropped"
+    served = [row["sent"] or _ran_out(row["progress"], book.journal.clock()) for row in rows]
+    return "done" if served and all(served) else "dropped"
 
 # %% ../../../nbs/agents/work/02_chores.ipynb #3c5623fc
 def _cameras_of(attempt: Attempt, book: Logbook) -> list[str]:
@@ -58,8 +68,12 @@ def _sources_of(attempt: Attempt, book: Logbook) -> list[int]:
 
 
 def _watches_of(attempt: Attempt, book: Logbook) -> list[str]:
-    started = [re.match(r"Watch (\d+)", deed.result) for deed in attempt.deeds if deed.tool == "start_watch"]
-    return [book.desk.find(int(found[1])).id for found in started if found]
+    newest: dict[tuple[str, str], str] = {}
+    for watch in book.desk.watches.values():
+        newest[watch.request, ""] = newest[watch.request, watch.camera.name.lower()] = watch.id
+    started = [deed for deed in attempt.deeds if deed.tool == "start_watch" and not deed.failed]
+    asked = [(checked(str(deed.arguments["request"])), deed.camera.strip().lower()) for deed in started]
+    return [newest[each] for each in asked if each in newest]
 
 # %% ../../../nbs/agents/work/02_chores.ipynb #966c4897
 _HEADINGS = {"done": "Done", "yours": "For you", "watching": "Handed to a watch", "dropped": "Ended undone"}

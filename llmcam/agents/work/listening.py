@@ -11,60 +11,46 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from ..chat.drafting import choose
 from ..watching.coverage import HEARTBEAT, read_spans
 from ..watching.periods import Period
+from .attempts import RECALLING
 from .logbook import Logbook
 from ...base.words import clipped
 from ...llm.model import Message, Model, text_of
-from ...memory.asking import is_embedded
+from ...memory.asking import ask
 from ...memory.journal import Memory
 from ...memory.todos import Todos
 
 # %% ../../../nbs/agents/work/04_listening.ipynb #1d5d8f68
-_SAID, _LOOKING = r'The user said: ("(?:[^"\\]|\\["\\])*")', r"look|ask_image|list_|search_|what_|when_|how_"
+_SAID = r'The user said: ("(?:[^"\\]|\\["\\])*")'
+_LOOKING = {"look", "ask_image", "list_watches", "search_knowledge", *RECALLING}
 
 
 def left_over(memory: Memory, conversation: Sequence[Message]) -> str | None:
     "The user's words in `memory`, if there may be more to do about them."
     said, asked = re.match(_SAID, memory.text), ""
     words = json.loads(said[1], strict=False) if said else ""
-    if words.endswith("?") or len(words.split()) < 4:
-        return None
     for message in conversation:
         asked = text_of(message) if message["role"] == "user" else asked
         tools = [made["function"]["name"] for made in message.get("tool_calls") or ()]
-        if asked == words and not all(re.match(_LOOKING, tool) for tool in tools):
+        if asked == words and not _LOOKING.issuperset(tools):
             return None
-    return words
+    return words or None
 
 # %% ../../../nbs/agents/work/04_listening.ipynb #87a648da
-_SOLVED = """
-I really must ring the vet tomorrow => task
-thanks, that was quick of you => chat
-our neighbour drives a green van => fact
-you should see the sunset => chat
-we need to order firewood => task
-the spare key lives under the blue pot => fact
-my feet are killing me => chat
-somebody has to fix that gate => task
-my sister stays with us every August => fact
-the weather is miserable => chat
-"""
 CHORE, FACT = "task", "fact"
-_QUESTION = "Is the user's message a task for their to-do list, a lasting fact about their household, or only chat?"
-_NEED = r"\b(needs?|must|should|ought|gotta|(have|has|got|forgot|forget|meant) to)\b"
-_STATEMENT = r"(the|my|our|we|i|\w+ (is|are|has|\w+s))\b"
-_PASSING = r"\b(just|now|today|tonight|moment|thanks?|you|me|i'm|i am|was|were)\b"
+_QUESTION = """Is the user's message a task for their to-do list, a lasting fact about their household, or only chat? \
+A question or an order to the assistant is chat. Answer task, fact or chat."""
+_SOLVED = [
+    ("we need to order firewood", CHORE),
+    ("thanks, that was quick of you", "chat"),
+    ("my sister stays with us every August", FACT),
+]
 
 
 def sort_message(model: Model, words: str) -> str:
     "`CHORE`, `FACT`, or 'chat'."
-    said, options = words.lower().replace("’", "'"), [CHORE, FACT]
-    if is_embedded(model):
-        lasting = re.match(_STATEMENT, said) and not re.search(_PASSING, said)
-        options = [CHORE] if re.search(_NEED, said) else [FACT] if lasting else []
-    return choose(model, _QUESTION, _SOLVED, clipped(words, 400), [*options, "chat"]) if options else "chat"
+    return ask(model, _QUESTION, _SOLVED, clipped(words, 400), f"{CHORE}|{FACT}|chat", task="Sort")
 
 # %% ../../../nbs/agents/work/04_listening.ipynb #cc4208c7
 _BLIND = timedelta(minutes=10)

@@ -10,16 +10,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from ..chat.agenda import next_at
-from ..chat.assistant import Assistant, office_of
-from .attempts import Attempt, Concluding, triage
+from ..chat.assistant import Assistant, at_hand, office_of
+from .attempts import Attempt
 from .digest import digest
 from .listening import CHORE, FACT, left_over, sort_message
 from .logbook import Bookmark, Logbook, energy_left, renewal
+from ...base.times import interval
 from ...base.words import clipped, counted
 from ...core.meter import Meter
-from ...llm.embedded import EmbeddedModel
-from ...llm.model import ModelError
+from ...llm.model import ModelError, Prompt
 from ...memory.embeddings import choose_embedder
 from ...memory.importance import rate
 from ...memory.journal import Memory
@@ -35,15 +34,14 @@ def make_attempt(attempt: Attempt, assistant: Assistant, meter: Meter, workspace
     "Let the assistant try, on the account of `meter`."
     office = office_of(assistant)
     desk = office.desk
-    tools = {tool.name: tool for tool in (*office.own_tools, *desk.user_tools) if tool.name != "add_todo"}
+    own = [tool.replace(role="own") for tool in office.own_tools if tool.name != "add_todo"]
+    tools = {tool.name: tool for tool in (*own, *desk.user_tools)}
+    notes = KnowledgeBase(workspace.kb, model=meter).bearing_on(attempt.job, now)
+    lines = [f"It is {now.astimezone():%A %d %B %Y, %H:%M}.", f"Cameras: {', '.join(desk.cameras.names)}."]
+    lines += [clipped(desk.list_watches(), 1000), *(f"Note: {clipped(note.body, 400)}" for note in notes)]
+    facts = Prompt("\n".join(lines), "\n".join(at_hand(office)), {"camera": desk.cameras.names})
     try:
-        if not isinstance(office.model, EmbeddedModel):
-            notes = KnowledgeBase(workspace.kb, model=meter).bearing_on(attempt.job, now)
-            facts = [f"It is {now.astimezone():%A %d %B %Y, %H:%M}.", f"Cameras: {', '.join(desk.cameras.names)}."]
-            facts += [clipped(desk.list_watches(), 1000), *(f"Note: {clipped(note.body, 400)}" for note in notes)]
-            attempt.run(meter, list(tools.values()), "\n".join(facts))
-        elif suitable := triage(attempt, meter, desk.user_tools):
-            attempt.run(Concluding(office.speaker(), meter, suitable), list(tools.values()))
+        attempt.run(meter, list(tools.values()), facts)
     except ModelError:
         if energy_left(meter, now):
             raise
@@ -55,9 +53,12 @@ _DAY, _BATCH, _FILING = timedelta(days=1), 5, 300  # Messages in a round; second
 
 def listen(assistant: Assistant, book: Logbook, meter: Meter, mark: Bookmark) -> None:
     "Take to-dos and articles from the last day's new messages."
+    assert meter.budget
     now = book.journal.clock()
     new = book.journal.find(kinds=["conversation"], after_id=mark.heard, since=now - _DAY, limit=1000)
     for memory in sorted(new, key=lambda memory: memory.id)[:_BATCH]:
+        if energy_left(meter, now) <= meter.budget.calls // 2:
+            return
         words, calls = left_over(memory, assistant.messages), meter.calls
         try:
             if words:
@@ -85,7 +86,7 @@ _PAUSE = timedelta(hours=3)
 
 def digest_due(mark: Bookmark, hour: str, now: datetime) -> bool:
     "Whether the clock has shown `hour` since the last digest."
-    return hour != "off" and next_at(hour, mark.digest_at or mark.started or now) <= now
+    return hour != "off" and interval(hour, mark.digest_at or mark.started or now, future=True)[0] <= now
 
 
 def think(book: Logbook, meter: Meter, mark: Bookmark, urgent: bool) -> None:
