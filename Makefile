@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # For a server without libGL, where the usual OpenCV cannot be imported.
 HEADLESS = $(BIN)/python -m pip install -c constraints.txt --force-reinstall --no-deps opencv-python-headless
 
-.PHONY: install demo export lint test test-full bench docs
+.PHONY: install demo export lint test test-full bench docs train
 
 install: $(INSTALLED)
 
@@ -33,6 +33,10 @@ lint: install
 docs: install
 	@command -v quarto >/dev/null || { echo "make docs needs Quarto. Install it from quarto.org or conda-forge."; exit 1; }
 	PATH="$(CURDIR)/$(BIN):$$PATH" nbdev-docs
+
+train: install
+	$(BIN)/python -m training.check
+	$(BIN)/python -m training.train $(OPTIONS)
 
 CLIPS ?= ../shared/scenes
 

@@ -83,13 +83,8 @@ def history(earlier):
 
 
 def answer(turn, office):
-    model = office.speaker() if hasattr(office, "speaker") else office.model
-    system, earlier = system_message(office), turn.get("earlier", [])
-    tools = [*office.own_tools, *office.desk.user_tools]
-    if model is not office.model:  # A clerk keeps its own state, and reads only the last message.
-        for each in earlier:
-            model.reply([system, form_msg("user", each["say"])], tools)
-    return model.reply([system, *history(earlier), form_msg("user", turn["say"])], tools)
+    messages = [system_message(office), *history(turn.get("earlier", [])), form_msg("user", turn["say"])]
+    return office.model.reply(messages, [*office.own_tools, *office.desk.user_tools])
 
 
 def changed(office, given):

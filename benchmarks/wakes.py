@@ -19,7 +19,6 @@ from llmcam.agents.watching.lookout import Planner
 from llmcam.agents.watching.reminders import Reminders
 from llmcam.core.fc import form_msgs
 from llmcam.core.fn_to_schema import function_schema
-from llmcam.core.plan import Plan
 from llmcam.core.stream import Stream
 from llmcam.core.waiting import Event, Waiter
 from llmcam.llm.choose import choose_model
@@ -71,9 +70,7 @@ class OneEvent(Planner):
 
     def __init__(self, line):
         fields, self.time = dict(line["plan"]), datetime.fromisoformat(line["time"]).astimezone()
-        if "actions" in Plan.model_fields:
-            fields["actions"] = list(line.get("calls", ()))
-        plan = self.plan_type(**fields)
+        plan = self.plan_type(**fields, actions=list(line.get("calls", ())))
         zones = {t.zone: replace(PARTS["centre"], name=t.zone) for t in plan.triggers if t.zone}
         polled = [function_schema(lambda: "", name=t.tool) for t in plan.triggers if t.tool]
         super().__init__(Grounding(LABELS, zones), [*polled, *(user_tool(t, []) for t in line.get("tools", ()))])
@@ -142,7 +139,7 @@ def single_wake(line, model):
         for number, note in enumerate(line.get("notes", ())):
             article = {"title": " ".join(note.split()[:4]), "body": note}
             (folder / f"{number}.yaml").write_text(json.dumps(article, ensure_ascii=False), encoding="utf-8")
-        [got] = play(line["request"], OneEvent(line), tools, model, Reminders(LABELS, memories=False))
+        [got] = play(line["request"], OneEvent(line), tools, model, Reminders())
     called_rightly = {name for name, _ in calls} == set(wanted) and all(
         folded(arguments.get(key)) == folded(value) for name, arguments in calls for key, value in wanted[name].items()
     )

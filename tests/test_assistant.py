@@ -86,7 +86,7 @@ def test_a_declined_request_is_the_reply(cameras):
     with Assistant(
         cameras, model=ScriptedModel(then=agents(lambda _: call("decline", message="No sound.")))
     ) as assistant:
-        assert do(assistant, "start_watch", request="barking", camera="yard") == "No watch was started. No sound."
+        assert do(assistant, "start_watch", request="barking", camera="yard").endswith("No watch was started. No sound.")
 
 
 @pytest.mark.parametrize("answer", [True, False, None])
@@ -148,7 +148,7 @@ def test_a_conversation_with_the_embedded_model(footage):
         assert "a dog appears" in chat("Watch the hall and tell me if a dog turns up.")
         assert "a person appears" in chat("Also let me know when somebody comes into the hall.")
         assert chat("What's running?").count("on hall") == 2
-        assert chat("Stop the dog watch.") == "Watch 1 is stopped."
+        assert chat("Stop the dog watch.") == "Watch 1 on hall is stopped. It was: Notify when a dog appears."
         until(lambda: inbox, 180)
         assert inbox[0].message.startswith("A person appeared") and inbox[0].snapshot.is_file()
         assert "A person appeared" in chat("Has anything happened?")

@@ -352,3 +352,10 @@ def test_the_servers_responses_api_is_strict(change):
     check_response_request(valid, {("o3", "1"): "rs_1"})
     with pytest.raises(Invalid):
         check_response_request(valid | change, {("o3", "1"): "rs_1"})
+
+
+def test_reasoning_goes_back_with_its_calls(serve_model):
+    made = {"id": "1", "function": {"name": "add", "arguments": "{}"}}
+    server = serve_model(in_turn(raw(tool_calls=[made], reasoning_content="I should add."), "Done."), strict=False)
+    complete(list(HELLO), [add])
+    assert server.requests[1]["messages"][1]["reasoning_content"] == "I should add."

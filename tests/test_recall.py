@@ -269,15 +269,15 @@ def note(home, body):
 
 
 class Spy(EmbeddedModel):
-    """Stands in for the embedded model at a wake: keeps what it is asked, and passes whenever it may."""
+    """Stands in for the embedded model at a wake: keeps what it is shown, and notifies."""
 
     def __init__(self):
         super().__init__()
         self.wakes = []
 
-    def write(self, fixed, prompt, pattern):
+    def _write(self, prompt, grammar):
         self.wakes.append(prompt)
-        return Reply("pass" if re.fullmatch(pattern, " pass\n") else "notify")
+        return Reply("notify()"), 1.0
 
 
 def wake(model, request="Tell me when someone comes.", start=TUESDAY):
@@ -291,11 +291,12 @@ def test_without_a_note_the_embedded_model_gets_the_bare_event(home):
     run(Storyboard(visits(2)))
     note(home, CLEANER)
     assert wake(spy := Spy(), start=TUESDAY + timedelta(days=1)).llm_calls == 1
-    assert spy.wakes == [
-        "Request: Tell me when someone comes.\nEvent: A person appeared (storyboard, 09:02:10).\nAction:"
-    ]
+    assert spy.wakes == ["Wake<|im_start|>Wed: A person appeared (storyboard, 09:02:10).<|im_end|>"]
+    wake(spy)
+    assert f"Request: Tell me when someone comes.\nNote: {CLEANER}" in spy.wakes[1]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("body", "request_", "days", "sent"),
     [
@@ -317,8 +318,7 @@ def test_without_a_note_the_embedded_model_gets_the_bare_event(home):
 )
 def test_a_note_silences_an_alert_only_if_the_user_said_so(home, body, request_, days, sent):
     note(home, body)
-    assert wake(spy := Spy(), request_, TUESDAY + timedelta(days=days)).notifications == sent
-    assert days or "Tuesdays at nine" in spy.wakes[0]
+    assert wake("local", request_, TUESDAY + timedelta(days=days)).notifications == sent
 
 
 def test_a_hosted_model_gets_notes_memories_and_the_dossier_as_bounded_data(home, tmp_path):
@@ -427,9 +427,9 @@ def test_after_a_restart_the_embedded_model_tells_who_came_and_when_the_last_lef
 @pytest.mark.full
 def test_a_note_given_in_the_chat_is_before_the_sub_agent_at_its_time(tmp_path):
     class Overheard(EmbeddedModel):
-        def write(self, fixed, prompt, pattern):
-            prompts.append(prompt)
-            return super().write(fixed, prompt, pattern)
+        def reply(self, messages, tools=()):
+            prompts.append(messages[0]["content"].brief)
+            return super().reply(messages, tools)
 
     prompts, model = [], Overheard()
     with Assistant({"door": tmp_path}, model=model) as assistant:

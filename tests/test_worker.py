@@ -94,15 +94,20 @@ def test_it_ends_in_mid_thought_when_its_parent_is_killed():
 def test_the_embedded_model_gives_way_and_comes_back_after_a_crash():
     pytest.importorskip("llguidance")
     from llmcam.llm.embedded import EmbeddedModel
+    from llmcam.llm.model import Prompt
+
+    def capital(country):
+        question = Prompt("", f"What is the capital of {country}?", pattern="Rome|Oslo")
+        return model.reply([{"role": "user", "content": question}]).content
 
     model = EmbeddedModel()
-    assert model.write("", "France: Paris. Italy:", " (Rome|Oslo)").content == "Rome"
+    assert capital("Italy") == "Rome"
     process = model._writer._process
     threads = [thread.id for thread in psutil.Process(process.pid).threads()] if psutil.LINUX else [process.pid]
     assert min(os.getpriority(os.PRIO_PROCESS, id) for id in threads) >= min(os.nice(0) + 10, 19)
     process.kill()
     process.wait(60)
-    assert model.write("", "France: Paris. Norway:", " (Rome|Oslo)").content == "Oslo"
+    assert capital("Norway") == "Oslo"
 
 
 def test_preparing_downloads_nothing(monkeypatch):

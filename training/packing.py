@@ -45,9 +45,11 @@ def groups(block: Block, encode: Encode, rng: random.Random, size: int) -> Itera
     yield group
 
 
-def rows(blocks: Sequence[Block], encode: Encode, rng: random.Random, size: int = 288) -> list[list[Group]]:
-    "One epoch, shuffled, as rows of about `size` tokens."
-    parts = [group for block in blocks for group in groups(block, encode, rng, size)]
+def rows(
+    blocks: Sequence[Block], encode: Encode, rng: random.Random, share: Callable[[Block], float], size: int = 288
+) -> list[list[Group]]:
+    "One epoch with that `share` of each block, shuffled, as rows of about `size` tokens."
+    parts = [group for block in blocks for group in groups(block, encode, rng, size) if rng.random() < share(block)]
     packed: list[list[Group]] = []
     for group in rng.sample(parts, len(parts)):
         if row := next((row for row in packed[-20:] if sum(map(len, row)) + len(group) <= size), None):

@@ -4,12 +4,13 @@ import argparse
 import platform
 import random
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from llmcam.llm.hub import download
@@ -23,7 +24,7 @@ _ROWS, _WARMUP, _DECAY, _SAVE_EVERY = 2, 20, 0.6, 25  # Rows in a step; steps; t
 class Trainer:
     "A model with its adapter, and how far the training has come."
 
-    def __init__(self, base: str, folder: Path):
+    def __init__(self, base: str, folder: Path, start: Path | None = None):
         self.base, self.folder, self.device = base, folder, "cuda" if torch.cuda.is_available() else "cpu"
         source = download(base)
         self.tokenizer = AutoTokenizer.from_pretrained(source)
@@ -37,6 +38,9 @@ class Trainer:
             self.model.load_state_dict(saved["weights"], strict=False)
             self.optimizer.load_state_dict(saved["optimizer"])
             self.epoch, self.step = saved["position"]
+        elif start:
+            for name, weight in load_file(start).items():
+                self.weights[name].data.copy_(weight.float() / SCALE**0.5)
 
     def gradients(self, row: list[Group]) -> tuple[float, Any]:
         "The loss on the answers in `row`, and its gradients."
@@ -69,11 +73,12 @@ class Trainer:
         save_file(halves, self.folder / "adapter.safetensors", {"base": self.base})
 
 
-def train(trainer: Trainer, epochs: float, rate: float) -> None:
+def train(trainer: Trainer, epochs: float, rate: float, new: Sequence[str] = (), replay: float = 1) -> None:
     "Go on to the end. The rate rises, holds, and then falls to nothing."
     pool, losses, began = ThreadPoolExecutor(_ROWS), [], time.monotonic()
     while trainer.epoch < epochs:
-        packed = rows(read_blocks(), trainer.tokenizer.encode, random.Random(trainer.epoch))
+        rng, blocks = random.Random(f"{trainer.epoch} {list(new)}"), read_blocks()
+        packed = rows(blocks, trainer.tokenizer.encode, rng, lambda block: 1 if block.file in new else replay)
         steps = len(packed) // _ROWS
         print(f"Epoch {trainer.epoch + 1}: {sum(len(group) for row in packed for group in row)} tokens", flush=True)
         while trainer.step < steps and (done := (trainer.epoch + trainer.step / steps) / epochs) < 1:
@@ -98,10 +103,14 @@ def main() -> None:
     parser.add_argument("--epochs", type=float, default=2)
     parser.add_argument("--rate", type=float, default=7e-4)
     parser.add_argument("--folder", type=Path, default=Path("training/run"), help="for the checkpoint and the adapter")
+    parser.add_argument("--start", type=Path, help="an adapter to train further")
+    parser.add_argument("--new", nargs="+", default=[], metavar="NAME", help="example files to show whole")
+    parser.add_argument("--replay", type=float, default=1, help="the share of the other files to show in an epoch")
     options = parser.parse_args()
     torch.manual_seed(0)
     torch.set_num_threads(max(1, torch.get_num_threads() // _ROWS))
-    train(Trainer(options.base, options.folder), options.epochs, options.rate)
+    trainer = Trainer(options.base, options.folder, options.start)
+    train(trainer, options.epochs, options.rate, options.new, options.replay)
     print(f"The adapter is {options.folder / 'adapter.safetensors'}. training/README.md says how to try and ship it.")
 
 

@@ -24,7 +24,7 @@ from ..base.errors import LLMCamError, one_line, suggest
 from ..base.redaction import redact
 from .fn_to_schema import ArgumentError, Tool, as_tools
 from ..llm.choose import choose_model
-from ..llm.model import Call, Message, Model, text_of
+from ..llm.model import Call, Failure, Message, Model, text_of
 
 # %% ../../nbs/core/03_fc.ipynb #2c467d97
 def form_msg(
@@ -141,7 +141,7 @@ class _Toolbox:
         except Exception as error:
             if isinstance(error, _Overdue):
                 self._overdue[call.name] = error.outcome
-            return _as_text(f"Error: {one_line(error, sys.maxsize)}", min(self._max_result, 600))
+            return Failure(_as_text(f"Error: {one_line(error, sys.maxsize)}", min(self._max_result, 600)))
 
 # %% ../../nbs/core/03_fc.ipynb #eaaedf6f
 def complete(
@@ -172,7 +172,7 @@ def complete(
         finally:
             for at, request in enumerate(reply.calls, start):
                 if at >= len(messages) or messages[at].get("tool_call_id") != request.id:
-                    messages.insert(at, _result(request, "Error: Interrupted before a result came."))
+                    messages.insert(at, _result(request, Failure("Error: Interrupted before a result came.")))
         if not reply.calls:
             break
     return messages[-1]["role"], text_of(messages[-1])

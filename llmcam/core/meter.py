@@ -36,6 +36,7 @@ class Meter(Model):
         clock: Callable[[], float] = time.time,
     ):
         self.name, self.model, self.budget, self._notice, self._clock = model.name, model, budget, notice, clock
+        self.costs_money = model.costs_money
         self.calls = self.prompt_tokens = 0
         self.day = (clock(), 0, 0)  # When the budget's day began, and the calls and tokens spent since
         self._state: State = "model_up"

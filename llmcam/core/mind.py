@@ -7,20 +7,35 @@ __all__ = ['Recollect', 'Mind']
 
 # %% ../../nbs/core/15_mind.ipynb #2a699603
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from .briefing import DECIDE, LOOK, READ, Briefing, Recollection
+from .briefing import CHANGE, DECIDE, READ, Briefing, Recollection, Short
 from .decisions import Decisions
 from .fc import complete, form_msg
 from .fn_to_schema import Tool
-from .guide import Guide, Situation
 from .meter import Budget, Meter
+from .plan import DAYS
 from .waiting import Event, Waiter
-from ..llm.embedded import EmbeddedModel
-from ..llm.model import Message, Model, text_of
+from ..llm.calls import signature
+from ..llm.model import Failure, Message, Model, ModelError, Prompt, text_of
+
+# %% ../../nbs/core/15_mind.ipynb #ddc216bf
+def _short(request: str, waiter: Waiter, event: Event | None, recalled: Recollection) -> Short:
+    choices, plan = {"tool": list(waiter.probes), "actions": [tool.name for tool in waiter.tools]}, waiter.plan
+    if event is None or plan is None:
+        return Short([*waiter.at_hand(), *map(signature, waiter.tools)], request, choices)
+    more = [f"Note: {note}" for note in recalled.notes] + [f"Do: {', '.join(plan.actions)}"] * bool(plan.actions)
+    to_judge = more or event.doubtful or plan.condition or any(t.name != event.trigger.tool for t in waiter.tools)
+    head = ["Wake", f"Request: {request}", *more] if to_judge else ["Wake"]
+    return Short(head, f"{DAYS[event.time.astimezone().weekday()].title()}: {event.text}", choices)
 
 # %% ../../nbs/core/15_mind.ipynb #28b30635
 _STEPS = 8
 Recollect = Callable[[str, Event], Recollection]
+
+
+def _called(messages: Sequence[Message]) -> dict[str, str]:
+    return {c["id"]: c["function"]["name"] for m in messages for c in m.get("tool_calls") or ()}
 
 
 class Mind:
@@ -30,8 +45,7 @@ class Mind:
         self, messages: Sequence[Message], model: Model, waiter: Waiter, decisions: Decisions, budget: Budget | None
     ):
         self.briefing, self._waiter, self._decisions = Briefing(messages), waiter, decisions
-        self._guide = Guide(model, waiter.reader()) if isinstance(model, EmbeddedModel) else None
-        self.meter = Meter(self._guide or model, waiter.notice, None if self._guide else budget or Budget())
+        self.meter = Meter(model, waiter.notice, (budget or Budget()) if model.costs_money else None)
         self.recollect: Recollect = lambda request, event: Recollection()
         self._failing: set[str] = set()
 
@@ -39,18 +53,22 @@ class Mind:
         "Take a turn. Gives the last words, or None if the steps ran out, and whether the model called any tool."
         event, plan = self._decisions.event, self._waiter.plan
         known, request = self._waiter.facts(), self.briefing.request
+        known += [
+            f"For alerts, the user's tool {signature(t)}" for t in self._waiter.tools if t not in tools and not plan
+        ]
         recalled = self.recollect(request, event) if event else Recollection()
         facts = [*([f"Plan: {plan.words()}"] if plan else []), f"Notifications sent: {self._decisions.sent}.", *known]
-        if self._guide:
-            open_ended = bool(event and (event.doubtful or (plan and plan.condition)))
-            self._guide.situation = Situation(request, task != LOOK, event, " ".join(known), open_ended, recalled)
-        messages = self.briefing.prompt([*facts, *recalled.lines()], task)
+        messages = self.briefing.prompt(
+            [*facts, *recalled.lines()], task, _short(request, self._waiter, event, recalled)
+        )
         words = self._complete(messages, tools, done)
-        if (event or task == READ) and len(messages) == 3 and not done():
+        if (event or task in (READ, CHANGE)) and len(messages) == 3 and not done():
             messages.append(form_msg("user", DECIDE))
             words = self._complete(messages, tools, done)
+        if event and plan and "notify" in self._decisions.made:
+            self._finish_actions(plan.actions, messages, tools)
         self.briefing.remember(event.text if event else "", messages)
-        self._report_failures(messages, {tool.name for tool in tools if tool.role != "own"})
+        self._report_failures(messages, {tool.name for tool in tools if tool.role != "decision"})
         return words, any(message["role"] == "tool" for message in messages)
 
     def _complete(self, messages: list[Message], tools: list[Tool], done: Callable[[], bool]) -> str | None:
@@ -59,12 +77,22 @@ class Mind:
         replies = sum(message["role"] == "assistant" for message in messages[start:])
         return words if replies <= _STEPS else None  # One more than the model was asked for is the loop's own.
 
+    def _finish_actions(self, actions: Sequence[str], messages: list[Message], tools: list[Tool]) -> None:
+        "The reading promised that an alert calls these. Ask again for each that was forgotten, and say if that fails."
+        for tool in (tool for tool in tools if tool.name in actions and tool.name not in _called(messages).values()):
+            again = [*messages[:2], form_msg("user", Prompt(f"The user has been notified. Now call {tool.name}."))]
+            with suppress(ModelError):  # The meter has reported it.
+                complete(again, [tool], model=self.meter, max_steps=1)
+            messages += again[3:]
+            if tool.name not in _called(again).values():
+                self._waiter.notice("tool_down", f"The alert went out, but the model did not call {tool.name}.")
+
     def _report_failures(self, messages: list[Message], watched: set[str]) -> None:
-        names = {c["id"]: c["function"]["name"] for m in messages for c in m.get("tool_calls") or ()}
+        names = _called(messages)
         results = {names[m["tool_call_id"]]: text_of(m) for m in messages if m["role"] == "tool"}
         for name in watched & results.keys():
-            if not results[name].startswith("Error: "):
+            if not isinstance(result := results[name], Failure):
                 self._failing.discard(name)
             elif name not in self._failing:
                 self._failing.add(name)
-                self._waiter.notice("tool_down", f"{name} failed: {results[name].removeprefix('Error: ')}")
+                self._waiter.notice("tool_down", f"{name} failed: {result.reason}")

@@ -10,9 +10,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from ..base.words import counted, listed, span
+from ..base.words import clipped, counted, listed, span
 
 # %% ../../nbs/core/04_plan.ipynb #3fef186d
 Op = Literal[">", ">=", "<", "<=", "==", "!="]
@@ -67,7 +67,8 @@ class Trigger(BaseModel):
 
 # %% ../../nbs/core/04_plan.ipynb #468349fa
 DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-_Clock = Annotated[str, Field(pattern=r"^([01]\d|2[0-3]):[0-5]\d$")]
+_Clock = Annotated[str, Field(pattern=r"^([01][0-9]|2[0-3]):[0-5][0-9]$")]  # llama.cpp has no \d
+_Words = Annotated[str, AfterValidator(lambda text: clipped(text, 200))]
 
 
 class Plan(BaseModel):
@@ -82,6 +83,9 @@ class Plan(BaseModel):
     days: Sequence[Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]] | None = None
     min_gap: float | None = Field(None, gt=0, le=_YEAR, description="Seconds between notifications, only if asked")
     condition: str | None = Field(None, max_length=200, description="What is left for you to judge at each wake")
+    starts_in: float | None = Field(None, ge=0, le=_YEAR, description="Seconds")
+    actions: tuple[_Words, ...] = Field((), max_length=8, description="User's tools that each alert calls")
+    left_out: tuple[_Words, ...] = Field((), max_length=8, description="Wishes that nothing checks or does")
 
     @model_validator(mode="after")
     def _wakes(self) -> Self:
@@ -96,11 +100,15 @@ class Plan(BaseModel):
         parts += [f"on {listed([day.title() for day in DAYS if day in self.days])}"] if self.days else []
         parts += [f"from {self.start or '00:00'} to {self.end or 'midnight'}"] if self.start or self.end else []
         parts += [f"at most once in {span(self.min_gap)}"] if self.min_gap else []
+        parts += [f"starting in {span(self.starts_in)}"] if self.starts_in else []
+        parts += [f"and call {listed(self.actions)}"] if self.actions else []
         ends = [f"after {counted(self.max_notifications, 'notification')}"] if self.max_notifications else []
         ends += [f"after {span(self.duration)}"] if self.duration else []
         ends += [f"at {self.stop_at}"] if self.stop_at else []
         ends += [t.words() for t in self.triggers if t.stops]
-        return ", ".join(parts) + (f". Stop {', or '.join(ends)}." if ends else ".")
+        sentences = [", ".join(parts), *([f"Stop {', or '.join(ends)}"] if ends else [])]
+        sentences += [f"Left out, since nothing checks or does it: {'; '.join(self.left_out)}"] if self.left_out else []
+        return ". ".join(sentences) + "."
 
     def summary(self) -> dict[str, Any]:
         "The plan as plain data, with the triggers that stop it under `until`."

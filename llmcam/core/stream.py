@@ -18,11 +18,10 @@ from ..base.background import in_background
 from ..base.errors import one_line
 from ..base.redaction import redact
 from ..base.words import counted
-from .briefing import LOOK, READ, READ_OR_LOOK
-from .decisions import Decisions
+from .briefing import CHANGE, LOOK, READ, READ_OR_LOOK
+from .decisions import Decisions, text_parameter
 from .fc import current_turn, run_tool
 from .fn_to_schema import Tool, as_tools
-from .guide import text_parameter
 from .meter import Budget
 from .mind import Mind, Recollect
 from .reports import Declined, Listener, Report, Status, Stopped
@@ -88,16 +87,21 @@ class _Life:
         return self._over.is_set() or self._waiter.plan is not None
 
     def _look(self, task: str) -> None:
-        self._mind.turn(task, [*self._decisions.given, self._decisions.wait_for], self._planned)
+        self._mind.turn(
+            task, [*self._decisions.given, self._decisions.let_pass, self._decisions.wait_for], self._planned
+        )
 
     def _read(self) -> None:
-        words, _ = self._mind.turn(READ, [self._decisions.wait_for, self._decisions.decline], self._planned)
+        task = CHANGE if self._waiter.replaces else READ
+        words, _ = self._mind.turn(task, [self._decisions.wait_for, self._decisions.decline], self._planned)
         if not self._planned():
             self._decisions.decline.invoke({"message": words or _NO_PLAN})
 
     def _wake(self, event: Event) -> None:
         decisions, over = self._decisions, self._over.is_set
         decisions.event, tools = event, [*decisions.given, decisions.let_pass, decisions.wait_for]
+        polled = event.trigger.tool  # Its result is in the event.
+        tools = [tool.replace(role="own") if tool.name == polled and not tool.role else tool for tool in tools]
         try:
             words, acted = self._mind.turn(f"Event: {event.text}", tools, lambda: bool(decisions.made) or over())
         except ModelError:

@@ -22,9 +22,8 @@ from ..base.words import clipped, span
 from .fc import run_tool
 from .fn_to_schema import Tool
 from .plan import Plan, Trigger
-from .reader import Reader
 from .reports import Listener, Planned, State, Status
-from .schedule import deadline, on_duty
+from .schedule import beginning, deadline, on_duty
 
 # %% ../../nbs/core/11_waiting.ipynb #3dd49649
 @dataclass(frozen=True)
@@ -110,9 +109,11 @@ class _Armed:
     plan_type: type[Plan] = Plan
 
     def __init__(self, tools: Sequence[Tool] = ()):
-        self._probes = {t.name: t for t in tools if not (t.role or t["function"].get("parameters", {}).get("required"))}
+        self.tools = [tool for tool in tools if not tool.role]  # The user's own
+        self.probes = {t.name: t for t in self.tools if not t["function"].get("parameters", {}).get("required")}
         self.listener: Listener = lambda report: logging.getLogger("llmcam").warning("%s", report)
         self.plan: Plan | None = None
+        self.replaces: Plan | None = None  # The plan that the request changes, if it is no whole request
         self.started: datetime | None = None
         self.last_sent: datetime | None = None
         self.ended: str | None = None
@@ -129,6 +130,11 @@ class _Armed:
 
     def arm(self, plan: Plan) -> Planned:
         "Replace the plan. A trigger that stays the same keeps its state."
+        names = [tool.name for tool in self.tools]
+        if unknown := [name for name in plan.actions if name not in names]:
+            raise LLMCamError(
+                f"The user has no tool {unknown[0]!r}. Put that wish in left_out. {suggest(unknown[0], names)}"
+            )
         timers = {t: self._timers.get(t) or self._timer(t) for t in plan.triggers if t.event in ("every", "value")}
         self.started = self.started or self.now()[1]
         if self.plan and plan.stop_at != self.plan.stop_at:
@@ -145,24 +151,30 @@ class _Armed:
         )
         return [f"It is {now.astimezone():%A %H:%M}.", *left]
 
-    def reader(self) -> Reader:
-        "What helps the embedded model to read a request for this waiter."
-        return Reader(list(self._probes))
+    def at_hand(self) -> list[str]:
+        "The short prompt for reading a request."
+        return ["Plan, no camera"]
 
     def notice(self, state: State, message: str) -> None:
         "Tell the listener of a failure or a recovery."
         self.listener(Status(self.now()[0], state, message))
 
     def _awake(self, now: datetime) -> bool:
-        return self.plan is not None and not self.paused and on_duty(self.plan, now)
+        if (
+            self.plan is None
+            or self.paused
+            or (self.plan.starts_in and now < beginning(self.plan, self.started or now))
+        ):
+            return False
+        return on_duty(self.plan, now)
 
     def _timer(self, trigger: Trigger) -> tuple[float, _Probe | None]:
         if trigger.event == "every":
             return self.now()[0] + (trigger.seconds or 0), None
-        if trigger.tool not in self._probes:
-            others = suggest(trigger.tool or "", self._probes)
+        if trigger.tool not in self.probes:
+            others = suggest(trigger.tool or "", self.probes)
             raise LLMCamError(f"There is no tool {trigger.tool!r} that needs no arguments. {others}")
-        return self.now()[0], _Probe(trigger, self._probes[trigger.tool], self.notice)
+        return self.now()[0], _Probe(trigger, self.probes[trigger.tool], self.notice)
 
 # %% ../../nbs/core/11_waiting.ipynb #2d92aa21
 class Waiter(_Armed):

@@ -6,9 +6,6 @@
 __all__ = ['Decoder']
 
 # %% ../../nbs/llm/07_decoder.ipynb #25614ffd
-import contextlib
-import hashlib
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,30 +15,6 @@ import numpy as np
 
 from ..base.errors import need
 from ..base.settings import cache, quiet_dependencies
-
-# %% ../../nbs/llm/07_decoder.ipynb #82d043e5
-_KEPT = 12
-
-
-def _save(path: Path, state: np.ndarray) -> None:
-    "Keep `state` if the disk allows. Without it, the next start is only slower."
-    partial = path.with_suffix(f".{os.getpid()}")
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(exist_ok=True)
-        with partial.open("wb") as file:
-            np.save(file, state)
-        partial.replace(path)
-        for old in sorted(path.parent.glob("*.npy"), key=lambda p: p.stat().st_mtime_ns)[:-_KEPT]:
-            old.unlink()
-    partial.unlink(missing_ok=True)
-
-
-def _load(path: Path) -> np.ndarray | None:
-    try:
-        os.utime(path)
-        return np.load(path, mmap_mode="r")
-    except (OSError, ValueError, EOFError):
-        return None
 
 # %% ../../nbs/llm/07_decoder.ipynb #3398e01f
 def _compile(file: Path) -> Any:
@@ -71,25 +44,20 @@ class Decoder:
     "A stateful OpenVINO language model. One thread at a time may use it."
 
     def __init__(self, folder: Path):
-        model = _compile(file := folder / "openvino_model.xml")
-        self._ov = need("openvino", "local")
+        model = _compile(folder / "openvino_model.xml")
         self._inputs = {port.any_name for port in model.inputs}
         self._request = model.create_infer_request()
-        self._identity = f"{file.resolve()} {file.stat().st_mtime_ns}"
         self._tokens: list[int] = []
         self._mask = np.ones(0, np.int64)  # Which places in the state hold `_tokens`
         self._warming = model.create_infer_request()  # A first run lays out the weights, while the caller goes on.
         self._warming.start_async(_batch(self._inputs, [0], np.ones(1, np.int64), 0))
 
-    def seek(
-        self,
-        prompt: Sequence[int],
-        fixed: int = 0,  # How many of its first tokens are worth keeping on disk
-    ) -> np.ndarray:
+    def seek(self, prompt: Sequence[int]) -> np.ndarray:
         "Go to the end of `prompt`."
         same = len(os.path.commonprefix([self._tokens, list(prompt[:-1])]))
-        if same == 0 or same < fixed or len(self._mask) - same > _HIDDEN:
-            self._restart(list(prompt[:fixed]))
+        if same == 0 or len(self._mask) - same > _HIDDEN:
+            self._request.reset_state()
+            self._tokens, self._mask = [], np.ones(0, np.int64)
         else:
             self._mask[np.flatnonzero(self._mask)[same:]] = 0
             del self._tokens[same:]
@@ -103,21 +71,3 @@ class Decoder:
             scores = self._request.infer(_batch(self._inputs, chunk, self._mask, len(known)), share_outputs=True)
             self._tokens = known + chunk
         return scores["logits"][0, -1].copy()
-
-    def _restart(self, tokens: list[int]) -> None:
-        self._request.reset_state()
-        self._tokens, self._mask = [], np.ones(0, np.int64)
-        if not tokens:
-            return
-        layers: list[Any] = sorted(self._request.query_state(), key=lambda layer: layer.name)
-        path = cache() / "prompts" / f"{hashlib.sha256(f'{self._identity} {tokens}'.encode()).hexdigest()[:24]}.npy"
-        if (state := _load(path)) is None:
-            if len(tokens) > 500:
-                logging.getLogger("llmcam").warning(
-                    "The model is reading its examples. This takes a minute or two, once."
-                )
-            self.feed(tokens)
-            _save(path, state := np.stack([layer.state.data.astype(np.float16) for layer in layers]))
-        for layer, values in zip(layers, state, strict=True):  # Also when just computed, so that every run is alike.
-            layer.state = self._ov.Tensor(values.astype(np.float32))
-        self._tokens, self._mask = tokens, np.ones(len(tokens), np.int64)

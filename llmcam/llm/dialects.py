@@ -80,7 +80,8 @@ def read_reply(
         content, calls = _stray_calls(content, names)
     ids = [call.id for call in calls]
     unique = [replace(c, id=Call(c.name).id) if c.id in ids[:i] else c for i, c in enumerate(calls)]
-    return Reply(content, tuple(unique), int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0))
+    costs = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+    return Reply(content, tuple(unique), *costs, reasoning=str(message.get("reasoning_content") or ""))
 
 # %% ../../nbs/llm/02_dialects.ipynb #0be3a1a1
 def _sendable(text: str) -> str:
@@ -106,6 +107,8 @@ def wire_message(message: Message) -> Message:
         sent["content"] = [{**part, "text": _sendable(part["text"])} if "text" in part else part for part in content]
     if calls := message.get("tool_calls"):
         sent |= {"content": sent["content"] or None, "tool_calls": [_mended(call) for call in calls]}
+        if thought := message.get("reasoning_content"):  # DeepSeek refuses to go on without it.
+            sent["reasoning_content"] = _sendable(thought)
     return sent
 
 # %% ../../nbs/llm/02_dialects.ipynb #2a68595d

@@ -7,24 +7,19 @@ __all__ = ['Writer']
 
 # %% ../../nbs/llm/08_writer.ipynb #0a1ac997
 import json
-import re
 from pathlib import Path
 
 import numpy as np
 
 from ..base.errors import need
 from .decoder import Decoder
+from .formats import inert
 from .model import Message, ModelError, Reply
 
-# %% ../../nbs/llm/08_writer.ipynb #a478cccf
-_CONTEXT = 6000  # Tokens in a prompt
-
-
-def _inert(text: str) -> str:
-    "`text` with no control token left in it, so that it cannot end its own turn."
-    return re.sub(r"<(?=\|)", "< ", text)
-
 # %% ../../nbs/llm/08_writer.ipynb #62a4692f
+_CONTEXT, _ANSWER = 6000, 200  # Tokens
+
+
 class Writer:
     "A loaded model with its tokenizer."
 
@@ -43,38 +38,37 @@ class Writer:
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids
 
-    def chat(self, messages: list[Message], grammar: str) -> Reply:
-        "The next turn of a conversation, held to a Lark `grammar`."
-        turns = [{**m, "content": _inert(m["content"])} for m in messages]
-        text = self._template.render(self._config, messages=turns, add_generation_prompt=True)
-        return self._write(self._encode(text), 0, grammar, 200)
-
-    def resume(self, fixed: str, prompt: str, pattern: str) -> Reply:
-        "What follows `fixed + prompt`, held to a regular expression."
-        start = self._encode(fixed)
-        grammar = self._guidance.LLMatcher.grammar_from_regex(pattern)
-        return self._write(start + self._encode(_inert(prompt)), len(start), grammar, 120)
-
-    def _write(self, prompt: list[int], fixed: int, grammar: str, limit: int) -> Reply:
+    def write(
+        self,
+        said: str | list[Message],  # A prompt as it stands, or messages for the model's chat template
+        grammar: str,  # In Lark
+    ) -> tuple[Reply, float]:
+        "The model's answer, and the probability that it gave to the least likely of its tokens."
+        if not isinstance(said, str):
+            turns = [{**message, "content": inert(message["content"])} for message in said]
+            said = self._template.render(self._config, messages=turns, add_generation_prompt=True)
+        prompt, certainty = self._encode(said), 1.0
         if len(prompt) > _CONTEXT:
             raise ModelError(
                 f"The prompt has {len(prompt)} tokens, and the embedded model takes {_CONTEXT}. Shorten it."
             )
         matcher = self._guidance.LLMatcher(self._vocabulary, grammar, log_level=0)
         written: list[int] = []
-        while len(written) < limit:
+        while len(written) < _ANSWER:
             matcher.consume_tokens(forced := matcher.compute_ff_tokens())
             unread, first = written[-1:] + forced, not written
             written += forced
             allowed = np.flatnonzero(np.frombuffer(matcher.compute_logit_bias(), np.uint8))
             if matcher.is_stopped() or allowed.tolist() == [self._end]:
                 break
-            scores = self.decoder.seek(prompt + unread, fixed) if first else self.decoder.feed(unread)
-            if (token := int(allowed[scores[allowed].argmax()])) == self._end:
+            scores = self.decoder.seek(prompt + unread) if first else self.decoder.feed(unread)
+            token = int(allowed[scores[allowed].argmax()])
+            certainty = min(certainty, float(1 / np.exp(scores[allowed] - scores[token]).sum()))
+            if token == self._end:
                 break
             matcher.consume_token(token)
             written.append(token)
         if matcher.is_error():
             raise ModelError(f"The embedded model cannot follow this grammar: {matcher.get_error()}")
         text = self._tokenizer.decode(written, skip_special_tokens=False).strip()
-        return Reply(text, prompt_tokens=len(prompt), completion_tokens=len(written))
+        return Reply(text, prompt_tokens=len(prompt), completion_tokens=len(written)), certainty

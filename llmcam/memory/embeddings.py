@@ -11,17 +11,14 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..base.config import setting
-from ..base.errors import LLMCamError, need, one_line
+from ..base.errors import LLMCamError, one_line
 from ..base.redaction import redact
-from ..base.settings import quiet_dependencies
 from ..llm.hosted import endpoint
 from ..llm.hub import download
 from ..llm.model import ModelError
@@ -53,16 +50,6 @@ class Embedder(ABC):
         return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-9)
 
 # %% ../../nbs/memory/02_embeddings.ipynb #de022f67
-def _fetch(name: str) -> Path:
-    quiet_dependencies()
-    hub = need("huggingface_hub", "local")
-    with suppress(OSError, ValueError):
-        folder = Path(hub.snapshot_download(name, local_files_only=True))
-        if all((folder / file).is_file() for file in ("config.json", "model.safetensors", "tokenizer.json")):
-            return folder
-    return download(name)
-
-
 class LocalEmbedder(Embedder):
     "A BERT sentence model from the hub or a folder, run in this process."
 
@@ -74,7 +61,7 @@ class LocalEmbedder(Embedder):
         if not self._lock.acquire(timeout=60):
             raise LLMCamError("it is still being downloaded")
         try:
-            self._encoder = self._encoder or Encoder(_fetch(self.name))
+            self._encoder = self._encoder or Encoder(download(self.name))
         finally:
             self._lock.release()
         return self._encoder(texts)

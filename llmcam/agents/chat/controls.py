@@ -6,23 +6,41 @@
 __all__ = ['list_alerts', 'Controls']
 
 # %% ../../../nbs/agents/chat/14_controls.ipynb #902c51e7
+from typing import cast
+
 from .desk import NO_WATCH, Desk
+from .scope import Archive
+from ..watching.coverage import short_name
 from ..watching.sights import in_view
+from ..watching.triggers import CameraPlan
+from ...base.errors import LLMCamError
 from ...base.words import clipped, counted
 from ...core.fn_to_schema import Tool, function_schema
 from ...core.reports import Notification
+from ...delivery.ledger import Entry
 from ...delivery.outbox import outbox
+from ...memory.journal import Journal
 
-# %% ../../../nbs/agents/chat/14_controls.ipynb #c94bcdb5
-def list_alerts() -> str:
-    "List the latest alerts and notices, newest last."
-    entries = outbox().history(200)
+# %% ../../../nbs/agents/chat/14_controls.ipynb #fc403746
+_SEARCHED, _LISTED = 2000, 10
+
+
+def _listed(entry: Entry) -> str:
+    picture = getattr(entry.report, "snapshot", None)
+    line = f"{entry.posted.astimezone():%a %d %b %H:%M}: {clipped(str(entry.report), 200)}"
+    return f"{line} Picture: {picture.name}" if picture else line
+
+
+def list_alerts(period: str | None = None, camera: str | None = None) -> str:
+    "Count and list the alerts and notices that were sent, newest last."
+    latest = outbox().history(_SEARCHED)
+    scope = Archive(Journal(), [entry.camera for entry in latest]).scope(period, None)
+    here = [entry for entry in latest if not camera or short_name(entry.camera) == short_name(camera)]
+    entries = [entry for entry in here if scope.holds(entry.posted)]
     alerts = sum(isinstance(entry.report, Notification) and entry.watch != NO_WATCH for entry in entries)
-    lines = [
-        f"{entry.posted.astimezone():%a %d %b %H:%M}: {clipped(str(entry.report), 200)}" for entry in entries[-10:]
-    ]
-    total = f"{'At least ' * (len(entries) == 200)}{counted(alerts, 'alert')} so far. The latest messages:"
-    return "\n".join([total, *lines]) if lines else "There have been no alerts."
+    where = f"{f' on {camera}' * bool(camera)} {scope.period.words(scope.now) if period else 'so far'}"
+    total = f"{'At least ' * (len(latest) == _SEARCHED)}{counted(alerts, 'alert')}{where}. The latest messages:"
+    return "\n".join([total, *map(_listed, entries[-_LISTED:])]) if entries else f"There have been no alerts{where}."
 
 # %% ../../../nbs/agents/chat/14_controls.ipynb #d949dba8
 _READING = 50  # Seconds to wait for a watch to read its request
@@ -37,8 +55,9 @@ class Controls:
     def tools(self) -> list[Tool]:
         "The methods below, as tools."
         looking = [self.look, self.ask_image, self._desk.list_watches, list_alerts]
-        acting = [self.start_watch, self.change_watch, self.pause_watch, self.resume_watch, self.stop_watch]
-        return [function_schema(method) for method in (*looking, *acting)]  # type: ignore[arg-type]
+        acting = [self.start_watch, self.change_watch, self.pause_watch, self.resume_watch]
+        tools = [function_schema(method) for method in (*looking, *acting)]  # type: ignore[arg-type]
+        return [*tools, function_schema(self.stop_watch).replace(role="final")]
 
     def look(
         self,
@@ -52,7 +71,8 @@ class Controls:
 
     def ask_image(self, question: str, camera: str | None = None) -> str:
         "Ask a vision model about the present picture, for what counting objects cannot tell."
-        return self._desk.cameras.get(camera, play=True).ask_image(question)
+        answer = self._desk.cameras.get(camera, play=True).ask_image(question)
+        return f"{self.look(camera)} Asked about the picture, the vision model says: {answer}"
 
     def start_watch(
         self,
@@ -65,21 +85,30 @@ class Controls:
         if not started.wait_for_plan(_READING):
             return f"Watch {number} on {started.camera.name} is starting, and still reading the request."
         if started.plan is None:
-            return f"No watch was started. {started.declined or started.stopped}"
+            raise LLMCamError(f"No watch was started. {started.declined or started.stopped}")
         return f"Watch {number} on {started.camera.name}: {started.plan}"
 
     def change_watch(
         self,
         watch: int,  # Its number
         request: str,  # The whole request as it should now be
+        partial: bool = False,  # True if `request` only says what changes, and the rest stays
+        camera: str | None = None,  # Only to move the watch, as it is, to another camera
     ) -> str:
         "Change a running watch. It keeps its count of alerts."
-        return f"Watch {watch} is changed: {self._desk.find(watch).change(request)}"
+        old = self._desk.find(watch)
+        if camera and self._desk.cameras.get(camera).name != old.camera.name and old.plan and not old.stopped:
+            number = self._desk.start(old.request, camera, cast(CameraPlan, old.plan.plan))
+            old.stop()
+            return f"Watch {watch} has moved, and is now watch {number} on {camera}: {self._desk.find(number).plan}"
+        before = old.plan
+        after = old.change(request, partial=partial)
+        return f"Watch {watch} is {'as it was' if before and after.plan == before.plan else 'changed'}: {after}"
 
     def pause_watch(self, watch: int) -> str:
         "Silence a watch until it is resumed."
         self._desk.find(watch).pause()
-        return f"Watch {watch} is paused."
+        return f"Watch {watch} is paused until you resume it."
 
     def resume_watch(self, watch: int) -> str:
         "Let a paused watch go on."
@@ -88,5 +117,5 @@ class Controls:
 
     def stop_watch(self, watch: int) -> str:
         "End a watch for good."
-        self._desk.find(watch).stop()
-        return f"Watch {watch} is stopped."
+        (found := self._desk.find(watch)).stop()
+        return f"Watch {watch} on {found.camera.name} is stopped. It was: {found.plan or found.request}"

@@ -16,7 +16,8 @@ from functools import partial
 from typing import Any
 
 from ..watching.recorder import Recorder, recording
-from ..watching.starting import Notify, channels, resume, watch
+from ..watching.starting import Notify, channels, resume, start
+from ..watching.triggers import CameraPlan
 from ..watching.watch import Watch
 from ...base.config import config
 from ...base.errors import LLMCamError, one_line, suggest
@@ -158,13 +159,12 @@ class Desk:
         self.listeners: list[_Listener] = [lambda number, report: log_trouble(report)]
         self._numbers, self._lock = itertools.count(1), threading.Lock()
 
-    def start(self, request: str, camera: str | None = None) -> int:
-        "Start a watch, and give its number at once."
+    def start(self, request: str, camera: str | None = None, plan: CameraPlan | None = None) -> int:
+        "Start a watch, and give its number at once. With a `plan`, no model reads the request."
         number, opened = next(self._numbers), self.cameras.get(camera)
         notify: Notify = [*self._urls, self._callback] if self._callback else self._urls
         tell = partial(_tell, self.listeners, number)
-        started = watch(request, opened, notify=notify, tools=self.user_tools, model=self._model, on_report=tell)
-        self._add(number, started)
+        self._add(number, start(request, plan, opened, notify, self.user_tools, self._model, tell))
         return number
 
     def resume_stored(self) -> None:

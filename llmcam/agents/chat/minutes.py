@@ -10,8 +10,7 @@ import json
 import logging
 from collections.abc import Sequence
 
-from .referents import named_in
-from .scope import on_record
+from .scope import named_in, on_record
 from ..watching.coverage import short_name
 from ...base.errors import LLMCamError
 from ...base.store import Store

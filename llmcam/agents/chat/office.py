@@ -9,13 +9,11 @@ __all__ = ['Office']
 from collections.abc import Callable
 from functools import cached_property
 
-from .clerk import Clerk
 from .controls import Controls
 from .desk import Desk
 from .goals import Goals
 from .recall import Recall
 from ...core.fn_to_schema import Tool, function_schema
-from ...llm.embedded import EmbeddedModel
 from ...llm.model import Model
 from ...memory.journal import Journal
 from ...memory.knowledge import KnowledgeBase
@@ -46,10 +44,10 @@ class Office:
         names = self.desk.cameras.names
         recall = Recall(self.journal, names, self.desk.cameras.get(names[0]).labels)
         past: list[Callable[..., str]] = [recall.what_happened, recall.when_seen, recall.how_many, recall.search_memory]
-        return [*Controls(self.desk).tools(), *map(function_schema, past), *self.knowledge.tools(), *self.goals.tools()]
-
-    def speaker(self) -> Model:
-        "What holds a new conversation: a hosted model itself, or a clerk for the embedded one."
-        if isinstance(self.model, EmbeddedModel):
-            return Clerk(self.model, self.desk, self.knowledge, self.goals)
-        return self.model
+        tools = [
+            *Controls(self.desk).tools(),
+            *map(function_schema, past),
+            *self.knowledge.tools(),
+            *self.goals.tools(),
+        ]
+        return [tool.replace(role=tool.role or "answer") for tool in tools]  # Their results are written for the user.

@@ -33,7 +33,6 @@ from ...core.fn_to_schema import function_schema
 from ...delivery import channels
 from ...delivery.ledger import read_waiting
 from ...llm.choose import choose_model
-from ...llm.hosted import HostedModel
 from ...llm.vision import Vision
 from ...vision.demo import demo_image
 from ...vision.opening import open_source
@@ -139,7 +138,7 @@ def _language() -> str:
         "Add two numbers."
         return a + b
 
-    if not isinstance(model := choose_model(), HostedModel):
+    if not (model := choose_model()).costs_money:  # To ask it might mean a download.
         return _embedded(model.name, "optimum", "llguidance", "transformers")
     began = time.monotonic()
     reply = model.reply([{"role": "user", "content": "Use the tool to add 17 and 25."}], [function_schema(add)])

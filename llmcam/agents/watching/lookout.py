@@ -18,16 +18,15 @@ from .conditions import Condition, Hit, condition
 from .events import troubles
 from .grounding import Grounding
 from .questions import Answered, Confirmed
-from .reading import CameraReader
 from .records import Progress
 from .sights import Sight, in_view
 from .triggers import CameraPlan, CameraTrigger
 from ...base.words import clipped
 from ...core.fn_to_schema import Tool
 from ...core.plan import Plan
-from ...core.reader import Reader
 from ...core.reports import Planned
 from ...core.waiting import Event, Waiter
+from ...llm.notation import write_plan
 from ...vision.camera import Camera
 from ...vision.scene import Scene
 from ...vision.zones import Zone
@@ -42,13 +41,21 @@ class Planner(Waiter):
         super().__init__(tools)
         self.grounding = grounding
 
-    def reader(self) -> Reader:
-        return CameraReader(self.grounding, super().reader().tools)
+    def at_hand(self) -> list[str]:
+        labels, zones = self.grounding.vocabulary.labels, self.grounding.zones
+        lines = [clipped(f"Zones: {', '.join(zones)}", 300)] if zones else []
+        lines += (
+            [] if {"person", "toothbrush"} <= set(labels) else [clipped(f"Labels: {', '.join(labels)}", 600)]
+        )  # COCO's go unsaid
+        return (
+            ["Change", *lines, f"Now: {write_plan(self.replaces.model_dump())}"] if self.replaces else ["Plan", *lines]
+        )
 
     def facts(self) -> list[str]:
         labels, zones = self.grounding.vocabulary.labels, self.grounding.zones
         known = [] if self.plan else [clipped(f"The detector's labels: {', '.join(labels)}.", 900)]
         known += [] if self.plan else ["A camera cannot hear, or tell who someone is."]
+        known += [f"The present plan: {self.replaces.model_dump_json(exclude_defaults=True)}"] if self.replaces else []
         return known + ([clipped(f"Zones: {', '.join(zones)}.", 300)] if zones else []) + super().facts()
 
     def arm(self, plan: Plan) -> Planned:
@@ -66,7 +73,7 @@ class _OnCamera(Planner):
     "A waiter that lives by a camera's clock."
 
     def __init__(self, camera: Camera, ask: Callable[[np.ndarray, str], bool], tools: Sequence[Tool]):
-        super().__init__(Grounding(camera.labels, camera.zones), tools)
+        super().__init__(Grounding(camera.labels, camera.zones, camera.name), tools)
         self.camera, self._asker = camera, Asker(ask, self, self._backlog.stirred)
         self._doubts = Doubts(self._asker.put, self._put)
         self._replayed = 0.0, 0  # In a resumed recording: the last alert's `t`, and how many alerts had it

@@ -13,6 +13,7 @@ from .lookout import Planner
 from ...base.errors import LLMCamError
 from ...core.fc import form_msgs
 from ...core.fn_to_schema import Tool
+from ...core.plan import Plan
 from ...core.reports import Declined, Planned, Report
 from ...core.stream import Stream
 from ...llm.model import Model
@@ -29,13 +30,18 @@ def checked(request: str) -> str:
         raise LLMCamError(f"The request has {len(request)} characters. Say it in at most {MAX_REQUEST}.")
     return " ".join(request.encode(errors="replace").decode().split())
 
-# %% ../../../nbs/agents/watching/13_rehearsal.ipynb #95f228d4
+# %% ../../../nbs/agents/watching/13_rehearsal.ipynb #c3642194
 def rehearse(
-    request: str, grounding: Grounding, model: str | Model | None = None, tools: Sequence[Tool] = ()
+    request: str,
+    grounding: Grounding,
+    model: str | Model | None = None,
+    tools: Sequence[Tool] = (),
+    replaces: Plan | None = None,  # The present plan, if `request` only says what to change in it
 ) -> Planned | Declined:
     "How a watch would read `request`."
-    messages, reports = form_msgs([("user", checked(request))]), list[Report]()
-    stream = Stream([], messages, model=model, waiter=Planner(grounding, tools), listener=reports.append)
+    messages, reports, planner = form_msgs([("user", checked(request))]), list[Report](), Planner(grounding, tools)
+    planner.replaces = replaces
+    stream = Stream([], messages, model=model, waiter=planner, listener=reports.append)
     stream.start()
     stream.join()
     for report in reports:

@@ -7,52 +7,16 @@ __all__ = ['Reminders']
 
 # %% ../../../nbs/agents/watching/14_reminders.ipynb #9f6b96ae
 import logging
-import re
-from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from .vocabulary import Vocabulary
 from ...base.background import in_background
 from ...base.errors import one_line
 from ...base.settings import home
 from ...base.words import clipped
 from ...core.briefing import Recollection
 from ...core.waiting import Event
-from ...memory.articles import Article
 from ...memory.journal import Journal
 from ...memory.knowledge import KnowledgeBase
-from ...memory.occasions import bearing
-from ...memory.wording import sentences, stems
-
-# %% ../../../nbs/agents/watching/14_reminders.ipynb #c7c30eed
-_TELL = r"(alert|tell|notif|report|ping|warn|messag|bother|disturb|text me|(want|need) to (hear|know))"
-_QUIET = rf"\b(don'?t|do not|never|no need)( (?!forget|fail|miss|ignor)\w+){{0,3}} {_TELL}|\bno (alert|notif)"
-_QUIET += r"|(?<!n't )(?<!not )(?<!never )(?<!dont )\bignore\b"
-_EXCEPTION = rf"\b(except|unless|not (for|if|when|the|my|our)|but not|other than|apart from|besides)\b|{_QUIET}"
-_UNEXPECTED = r"\bunexpected|\b(not|n't) expect|n't expected|\bunless .*\bexpected"
-
-
-def _excuse(article: Article, request: str, labels: Sequence[str], when: datetime, words: Vocabulary) -> str | None:
-    "The sentences of `article` by which an event about `labels` need not be reported."
-    request, fitting = request.lower().replace("’", "'"), []
-    for sentence in sentences(article.body.replace("’", "'")):
-        named = {label for thing in words.mentioned(sentence) for label in words.resolve(thing)}
-        fitting += [sentence] if not named or named & set(labels) else []
-    quiet = [sentence for sentence in fitting if re.search(_QUIET, sentence, re.I)]
-    exception = re.search(rf"({_EXCEPTION})[^.;]*", request)
-    for sentence in fitting:
-        if not bearing([Article("", body=sentence)], " ".join(labels), when.astimezone()):
-            continue
-        if (
-            sentence in quiet
-            or re.search(_UNEXPECTED, request)
-            or (exception and stems(exception[0]) & stems(sentence))
-        ):
-            return sentence
-        for other in quiet:
-            if stems(other) & stems(sentence) or re.search(r"\b(her|him|them|then|it)\W*$", other):
-                return f"{sentence} {other}"
-    return None
 
 # %% ../../../nbs/agents/watching/14_reminders.ipynb #154f0fe5
 _MEMORIES, _PATIENCE, _JUST_NOW = 3, 2, timedelta(seconds=5)
@@ -62,15 +26,12 @@ _KINDS = ("arrival", "departure", "conversation", "note", "plan", "reflection") 
 class Reminders:
     "Looks up what bears on the events of one camera."
 
-    def __init__(self, labels: Sequence[str], memories: bool):
-        self._labels, self._failing = labels, False
-        self._journal = Journal() if memories else None
+    def __init__(self) -> None:
+        self._journal, self._failing = Journal(), False
         self._folder = home() / "workspace" / "kb"
         self._knowledge: KnowledgeBase | None = None
 
     def __call__(self, request: str, event: Event) -> Recollection:
-        if not (self._journal or self._folder.is_dir()):
-            return Recollection()
         try:
             job = in_background("llmcam reminders", lambda: self._look_up(request, event))
             found, self._failing = job.result(_PATIENCE), False
@@ -85,13 +46,8 @@ class Reminders:
         about, earlier = f"{event.text} {request}", event.time - _JUST_NOW
         self._knowledge = self._knowledge or KnowledgeBase(self._folder)
         articles = self._knowledge.bearing_on(about, event.time) if self._folder.is_dir() else []
-        labels = getattr(event.trigger, "labels", ())
-        excuses = [_excuse(each, request, labels, event.time, Vocabulary(self._labels)) for each in articles]
-        journal, memories = self._journal, []
-        if journal:
-            memories = journal.search(about, _MEMORIES, quick=True, kinds=_KINDS, until=earlier)
+        memories = self._journal.search(about, _MEMORIES, quick=True, kinds=_KINDS, until=earlier)
         return Recollection(
             tuple(clipped(str(memory), 160) for memory in memories),
             tuple(clipped(article.body, 300) for article in articles),
-            clipped(next(filter(None, excuses), ""), 300),
         )

@@ -29,7 +29,6 @@ from ...core.reports import Listener, Notification, Planned, Report, Status, Sto
 from ...core.stream import Stream, log_trouble
 from ...core.waiting import Event
 from ...delivery.outbox import outbox
-from ...llm.embedded import EmbeddedModel
 from ...llm.model import Model
 from ...llm.vision import Vision
 from ...vision.camera import Camera
@@ -52,7 +51,10 @@ class SubAgent:
     def __init__(self, request: str, camera: Camera, model: Model, tools: Sequence[Tool]):
         self.listener: Listener = log_trouble
         self._vision = Vision(model)
-        own = [function_schema(self._send, name="send_notification"), function_schema(self._ask, name="ask_image")]
+        own = [
+            function_schema(self._send, name="send_notification"),
+            function_schema(self._ask, name="ask_image").replace(role="own"),
+        ]
         if clash := {tool.name for tool in tools} & {"send_notification", "wait_for", "let_pass", "stop_stream"}:
             raise LLMCamError(f"A watch has a tool named {min(clash)} already. Rename yours, or pass it as notify=.")
         own = [tool for tool in own if tool.name not in {given.name for given in tools}]
@@ -65,9 +67,9 @@ class SubAgent:
             waiter=self.lookout,
             budget=budget,
             listener=self._report,
-            recollect=Reminders(camera.labels, memories=not isinstance(model, EmbeddedModel)),
+            recollect=Reminders(),
         )
-        if self._vision.hosted:  # Even where the language model is free
+        if self._vision.costs_money:  # Even where the language model is free
             self.stream.meter.budget = budget
 
     def _confirm(self, image: np.ndarray, question: str) -> bool:
@@ -82,7 +84,7 @@ class SubAgent:
         scene = event.evidence.scene if event and isinstance(event.evidence, Sight) else None
         if scene is None or scene.frame is None or scene.blind:
             raise LLMCamError("The camera could not see at that moment.")
-        return self._vision.ask(jpeg(scene.frame.image, 768), question, self.stream.meter.spend)
+        return f"{question} {self._vision.ask(jpeg(scene.frame.image, 768), question, self.stream.meter.spend)}"
 
     def _send(
         self,

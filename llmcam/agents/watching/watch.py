@@ -7,6 +7,7 @@ __all__ = ['Watch']
 
 # %% ../../../nbs/agents/watching/22_watch.ipynb #aa2794b7
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from .display import show_live, watch_card
@@ -42,12 +43,17 @@ def _pause(life: Life, paused: bool) -> None:
     life.books.keep()
 
 # %% ../../../nbs/agents/watching/22_watch.ipynb #288e984a
-def _change(life: Life, request: str, model: Model, tools: Sequence[Tool]) -> Planned:
-    reading, stream = rehearse(request, _steerable(life).grounding, model, tools), life.agent.stream
+def _change(life: Life, request: str, model: Model, tools: Sequence[Tool], partial: bool) -> Planned:
+    lookout, stream = _steerable(life), life.agent.stream
+    old = lookout.plan if partial else None
+    reading = rehearse(request, lookout.grounding, model, tools, old)
     if isinstance(reading, Declined):
         raise LLMCamError(f"The watch is unchanged. {reading}")
+    if old and reading.plan.duration and reading.plan.duration != old.duration:  # A new length counts from now.
+        longer = reading.plan.duration + max(0, lookout.now()[0] - (old.starts_in or 0)) // 60 * 60
+        reading = replace(reading, plan=reading.plan.model_copy(update={"duration": longer}))
     _steerable(life).arm(reading.plan)
-    life.record.spec.request = stream.briefing.request = request
+    life.record.spec.request = stream.briefing.request = reading.plan.words() if partial else request
     life.report(reading)
     if stream.decisions.fulfilled():
         stream.stop("it has sent as many notifications as are now asked for")
@@ -128,9 +134,14 @@ class Watch:
         "Go on after `pause`."
         _pause(self._life, False)
 
-    def change(self, request: str) -> Planned:
+    def change(
+        self,
+        request: str,
+        *,
+        partial: bool = False,  # It says only what changes, and the rest of the plan stays
+    ) -> Planned:
         "Watch for `request` instead, keeping the count of alerts. If it is declined, nothing changes."
-        return _change(self._life, checked(request), self._model, self._tools)
+        return _change(self._life, checked(request), self._model, self._tools, partial)
 
     def plot(self) -> Any:
         "A matplotlib figure of its camera's counts over time, with its alerts marked."

@@ -17,7 +17,7 @@ from ...base.errors import LLMCamError
 from ...base.words import clipped
 from ...core.fc import complete, form_msgs
 from ...core.fn_to_schema import Tool, function_schema
-from ...llm.model import Message, Model, Prompt, text_of
+from ...llm.model import Failure, Message, Model, Prompt, text_of
 from ...memory.progress import State
 
 # %% ../../../nbs/agents/work/00_attempts.ipynb #ddc5f250
@@ -39,7 +39,7 @@ class Deed:
 
     @property
     def failed(self) -> bool:
-        return self.result.startswith("Error:")
+        return isinstance(self.result, Failure)
 
 
 def _deeds(messages: Sequence[Message]) -> list[Deed]:
@@ -107,7 +107,7 @@ class Attempt:
         message: str = "",  # Why it is for them, if that is not plain
     ) -> None:
         "Send the to-do to the user."
-        results = " ".join(deed.result.removeprefix("Error: ") for deed in self.deeds)
+        results = " ".join(getattr(deed.result, "reason", deed.result) for deed in self.deeds)
         self.state, self.said = "yours", clipped(message or results, 600)
 
     def split_todo(
