@@ -48,6 +48,7 @@ NBTEST = home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && LLMCAM_HOME=$$home
 
 test: lint
 	export OMP_NUM_THREADS=1 && $(NBTEST) --n-workers 2
+	$(NBTEST) training/method.ipynb
 	$(BIN)/pytest -m "not full"
 
 test-full: install

@@ -86,7 +86,9 @@ def test_a_declined_request_is_the_reply(cameras):
     with Assistant(
         cameras, model=ScriptedModel(then=agents(lambda _: call("decline", message="No sound.")))
     ) as assistant:
-        assert do(assistant, "start_watch", request="barking", camera="yard").endswith("No watch was started. No sound.")
+        assert do(assistant, "start_watch", request="barking", camera="yard").endswith(
+            "No watch was started. No sound."
+        )
 
 
 @pytest.mark.parametrize("answer", [True, False, None])

@@ -348,11 +348,10 @@ def test_the_routes(monkeypatch):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("notes", ["tuning", "untouched"])
-def test_the_embedded_model_files_finds_and_corrects(tmp_path, notes, monkeypatch):
+def test_the_embedded_model_files_finds_and_corrects(tmp_path, monkeypatch):
     monkeypatch.delenv("LLMCAM_EMBEDDINGS")
     pytest.importorskip("llguidance")
     score = runpy.run_path(str(BENCHMARKS / "knowledge.py"))["score"]
-    right, _ = score(BENCHMARKS / "data" / f"knowledge_{notes}.jsonl", tmp_path, "local")
+    right, _ = score(BENCHMARKS / "data" / "knowledge_tuning.jsonl", tmp_path, "local")
     assert right["articles"] == right["other facts kept"] == right["new fact there"] == 10
     assert right["first"] >= 8

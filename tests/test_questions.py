@@ -179,7 +179,9 @@ def test_the_sub_agent_asks_about_the_picture_of_its_event(serve_model):
     lit = (replace(one, frame=Frame(np.full((36, 64, 3), int(10 * one.t), np.uint8))) for one in visits(2))
     running = watch("Visitors.", Storyboard(lit))
     assert running.wait(30).llm_calls == 7 and not server.rejected
-    assert [alert.message[:27] for alert in running.notifications] == [f"How bright? Brightness {n}." for n in (100, 200)]
+    assert [alert.message[:27] for alert in running.notifications] == [
+        f"How bright? Brightness {n}." for n in (100, 200)
+    ]
 
 
 class Still(Storyboard):

@@ -79,7 +79,7 @@ class Decisions:
     def _wait_for(self, **fields: Any) -> str:
         waiter = self._waiter
         kept = waiter.plan.model_dump(exclude={"triggers"}) if waiter.plan else {}
-        before, plan = waiter.plan, waiter.plan_type(**kept | {k: v for k, v in fields.items() if v is not None})
+        before, plan = waiter.plan, waiter.plan_type(**kept | {k: v for k, v in fields.items() if v not in (None, ())})
         planned = waiter.arm(plan)
         if planned.plan != before:
             waiter.listener(planned)

@@ -65,7 +65,7 @@ class Mind:
         if (event or task in (READ, CHANGE)) and len(messages) == 3 and not done():
             messages.append(form_msg("user", DECIDE))
             words = self._complete(messages, tools, done)
-        if event and plan and "notify" in self._decisions.made:
+        if event and plan and "notify" in self._decisions.made and not self._decisions.closed:
             self._finish_actions(plan.actions, messages, tools)
         self.briefing.remember(event.text if event else "", messages)
         self._report_failures(messages, {tool.name for tool in tools if tool.role != "decision"})
