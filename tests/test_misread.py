@@ -1,4 +1,4 @@
-"""Sentences that were once misread, each for its whole kind. They are read from ../shared, by their row in its tables."""
+"""Sentences that were once misread, each for its whole kind. They are read from ../shared, by their row."""
 
 import importlib
 import re

@@ -128,7 +128,7 @@ def _words(sentence: str) -> tuple[str, ...]:
 
 
 def near_copies(blocks: Iterable[Block], sentences: Iterable[str]) -> list[str]:
-    "The examples' inputs and requests that are one of `sentences`, or nearly. Under four words, nothing is anyone's own."
+    "The examples' inputs and requests that are one of `sentences`, or nearly, if it has four words or more."
     tests, copies = [(words, set(words)) for words in set(map(_words, sentences)) if len(words) >= 4], []
     for block in blocks:
         requests = [line.removeprefix("Request: ") for line in block.head if line.startswith("Request: ")]

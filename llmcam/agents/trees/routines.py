@@ -87,7 +87,7 @@ class Routine(Watch):
         "End the routine. It is never stored for `resume`."
         super().stop()
 
-    def change(self, request: str) -> NoReturn:
+    def change(self, request: str, *, partial: bool = False) -> NoReturn:
         "Not for a routine."
         raise LLMCamError("A routine cannot be reworded. Stop it, and start another tree.")
 
