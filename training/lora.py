@@ -67,11 +67,17 @@ class Adapted(nn.Module):
 
 
 def adapt(model: Any, int8: bool) -> dict[str, nn.Parameter]:
-    "Freeze `model`, and put an adapter on each linear layer of its blocks. Returns what there is to train, by name."
+    "Freeze `model`, and put an adapter on the linear layers of its upper blocks. Returns what to train, by name."
     model.requires_grad_(False)
-    for name, layer in list(model.model.named_modules()):
-        if isinstance(layer, nn.Linear):
-            model.model.set_submodule(name, Adapted(layer, int8))
+    blocks = model.model.layers
+    for depth, block in enumerate(blocks):
+        for name, layer in list(block.named_modules()):
+            if not isinstance(layer, nn.Linear):
+                continue
+            if depth >= len(blocks) // 4:  # The lowest quarter then needs no backward pass.
+                block.set_submodule(name, Adapted(layer, int8))
+            elif int8:
+                block.set_submodule(name, Int8Linear(layer))
     if int8:
         model.lm_head = Int8Linear(model.lm_head)
     return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}

@@ -99,9 +99,9 @@ def train(trainer: Trainer, epochs: float, rate: float, new: Sequence[str] = (),
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--base", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a SmolLM2 model")
-    parser.add_argument("--epochs", type=float, default=2)
-    parser.add_argument("--rate", type=float, default=7e-4)
+    parser.add_argument("--base", default="HuggingFaceTB/SmolLM2-1.7B-Instruct", help="a SmolLM2 model")
+    parser.add_argument("--epochs", type=float, default=1)
+    parser.add_argument("--rate", type=float, default=5e-4)
     parser.add_argument("--folder", type=Path, default=Path("training/run"), help="for the checkpoint and the adapter")
     parser.add_argument("--start", type=Path, help="an adapter to train further")
     parser.add_argument("--new", nargs="+", default=[], metavar="NAME", help="example files to show whole")

@@ -99,7 +99,8 @@ class _Life:
 
     def _wake(self, event: Event) -> None:
         decisions, over = self._decisions, self._over.is_set
-        decisions.event, tools = event, [*decisions.given, decisions.let_pass, decisions.wait_for]
+        let_pass = decisions.let_pass if event.doubtful else decisions.let_pass.replace(role="final")  # It did happen.
+        decisions.event, tools = event, [*decisions.given, let_pass, decisions.wait_for]
         polled = event.trigger.tool  # Its result is in the event.
         tools = [tool.replace(role="own") if tool.name == polled and not tool.role else tool for tool in tools]
         try:

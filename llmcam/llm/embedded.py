@@ -35,11 +35,13 @@ def _check_installed() -> None:
 _SURE = 0.7
 
 
-def _cautious(reply: Reply, certainty: float, tools: Sequence[Schema]) -> Reply:
-    final = {tool["function"]["name"] for tool in tools if getattr(tool, "role", None) == "final"}
+def _cautious(reply: Reply, certainty: float, form: Format) -> Reply:
+    final = {name for name, tool in form.tools.items() if getattr(tool, "role", None) == "final"}
     risky = [made for made in reply.calls if made.name in final]
     if not risky or certainty >= _SURE:
         return reply
+    if getattr(form.tools.get("notify"), "role", None) == "notify":
+        return form.read("notify()")
     acts = [" ".join([*made.name.split("_"), *map(str, json.loads(made.arguments).values())]) for made in risky]
     return Reply(f"Shall I {' and '.join(acts)}?")
 
@@ -59,7 +61,7 @@ class EmbeddedModel(Model):
         if (words := form.settled()) is not None:
             return Reply(words, requests=0)
         written, certainty = self._write(form.prompt(), form.grammar())
-        reply = _cautious(form.read(written.content), certainty, tools)
+        reply = _cautious(form.read(written.content), certainty, form)
         return replace(written, content=reply.content, calls=reply.calls)
 
     def prepare(self) -> None:
