@@ -20,16 +20,15 @@ from pathlib import Path
 from reading import right as right_plan
 from reading import user_tool
 
-from llmcam.agents.chat.assistant import system_message
-from llmcam.agents.chat.desk import Cameras, Desk
-from llmcam.agents.chat.office import Office
+from llmcam.agents.chat.conversation import system_message
 from llmcam.agents.chat.recall import Recall
+from llmcam.agents.chat.service import Service
+from llmcam.agents.chat.tools import builtin_tools
 from llmcam.base.errors import LLMCamError
 from llmcam.core.fc import form_msg
 from llmcam.delivery.outbox import outbox
 from llmcam.llm.choose import choose_model
-from llmcam.llm.model import Reply, call
-from llmcam.llm.scripted import ScriptedModel
+from llmcam.llm.model import Model, Reply, call
 
 WATCHES = [
     ("door", "Tell me when someone waits for 30 seconds", {"event": "stays", "labels": ["person"], "seconds": 30}),
@@ -51,25 +50,34 @@ NEED_WATCH = {"change_watch", "pause_watch", "resume_watch", "stop_watch"}
 RECALLING = {"what_happened", "when_seen", "how_many"}
 
 
+class Staged(Model):
+    """Gives the staged watches their plans, and is `model` from then on."""
+
+    def __init__(self, plans, model):
+        self.plans, self.model, self.name, self.costs_money = plans, model, model.name, model.costs_money
+
+    def reply(self, messages, tools=()):
+        return Reply(calls=(self.plans.pop(0),)) if self.plans else self.model.reply(messages, tools)
+
+
 def staged(turn, model, empty):
-    """An office in the state that `turn` describes."""
-    script = ScriptedModel(*(call("wait_for", **each["plan"]) for each in turn["watches"]))
+    """A service in the state that `turn` describes."""
+    plans = [call("wait_for", **each["plan"]) for each in turn["watches"]]
     tools = [user_tool(**each) for each in turn.get("tools", [])]
-    office = Office(Desk(Cameras(dict.fromkeys(turn["cameras"], empty)), tools, script), model)
+    service = Service(dict.fromkeys(turn["cameras"], empty), tools=tools, model=Staged(plans, model))
     for each in turn["watches"]:
-        watch = office.desk.find(office.desk.start(each["request"], each["camera"]))
+        watch = service.find(service.start(each["request"], each["camera"]))
         assert watch.wait_for_plan(60) and watch.plan, "A staged watch got no plan."
-        watch._model = model  # The script gave the first plan, and the real model reads a change.
         {"watching": watch.resume, "paused": watch.pause, "ended": watch.stop}[each["state"]]()
-    office.knowledge.folder.mkdir(parents=True, exist_ok=True)
+    service.knowledge.folder.mkdir(parents=True, exist_ok=True)
     for number, note in enumerate(turn.get("notes", [])):
         title, _, body = note.partition(": ")
-        (office.knowledge.folder / f"{number}.yaml").write_text(json.dumps({"title": title, "body": body or title}))
+        (service.knowledge.folder / f"{number}.yaml").write_text(json.dumps({"title": title, "body": body or title}))
     now = datetime.now(UTC)
     goals = [c["arguments"] for each in turn.get("earlier", []) for c in each["calls"] if c["tool"] == "plan_goal"]
     plans = [goal | {"since": now, "until": now + timedelta(days=1)} for goal in goals]
-    (office.workspace.folder / "plans.json").write_text(json.dumps(plans, default=datetime.isoformat))
-    return office
+    (service.workspace.folder / "plans.json").write_text(json.dumps(plans, default=datetime.isoformat))
+    return service
 
 
 def history(earlier):
@@ -82,23 +90,23 @@ def history(earlier):
         yield Reply(each["reply"]).message()
 
 
-def answer(turn, office):
-    messages = [system_message(office), *history(turn.get("earlier", [])), form_msg("user", turn["say"])]
-    return office.model.reply(messages, [*office.own_tools, *office.desk.user_tools])
+def answer(turn, service):
+    messages = [system_message(service), *history(turn.get("earlier", [])), form_msg("user", turn["say"])]
+    return service.model.reply(messages, [*builtin_tools(service), *service.user_tools])
 
 
-def changed(office, given):
+def changed(service, given):
     """The plan that results from change_watch, or None if it fails."""
     with suppress(LLMCamError):
-        next(tool for tool in office.own_tools if tool.name == "change_watch").invoke(given)
-        return office.desk.find(int(given["watch"])).plan.json()
+        next(tool for tool in builtin_tools(service) if tool.name == "change_watch").invoke(given)
+        return service.find(int(given["watch"])).plan.json()
     return None
 
 
-def days_ago(office, period):
+def days_ago(service, period):
     """How many days ago `period` begins, or None."""
     with suppress(LLMCamError):
-        since = Recall(office.journal)._archive.scope(period, None).period.since
+        since = Recall(service.journal)._archive.scope(period, None).period.since
         return since and (date.today() - since.astimezone().date()).days
     return None
 
@@ -117,17 +125,17 @@ def fits(name, given, wanted, more_words=""):
     )
 
 
-def right_in_fixed_scene(calls, wanted, office):
+def right_in_fixed_scene(calls, wanted, service):
     if not wanted["tool"] or len(calls) != 1:
         return not (wanted["tool"] or calls)
     name, given = calls[0]
-    plan = changed(office, given) if name == wanted["tool"] == "change_watch" else None
+    plan = changed(service, given) if name == wanted["tool"] == "change_watch" else None
     return fits(name, given, wanted, plan["text"] if plan else "")
 
 
-def effective(calls, desk):
+def effective(calls, service):
     """The calls with their defaults filled in, and without those that the product would refuse in words."""
-    cameras, running = desk.cameras.names, [number for number, watch in desk.watches.items() if not watch.stopped]
+    cameras, running = service.cameras.names, [number for number, watch in service.watches.items() if not watch.stopped]
     for name, arguments in calls:
         given = {"camera": cameras[0]} if len(cameras) == 1 and name not in NEED_WATCH else {}
         given |= DEFAULTS.get(name, {}) | {key: value for key, value in arguments.items() if value not in (None, "")}
@@ -139,29 +147,29 @@ def effective(calls, desk):
             yield name, given
 
 
-def right(calls, turn, office):
+def right(calls, turn, service):
     def meets(made, wanted):
         name, given = made
         if not fits(name, given, wanted):
             return False
         if "plan" in wanted:
-            return bool(plan := changed(office, given)) and right_plan(plan, wanted["plan"])
-        return "days_ago" not in wanted or days_ago(office, given.get("period")) == wanted["days_ago"]
+            return bool(plan := changed(service, given)) and right_plan(plan, wanted["plan"])
+        return "days_ago" not in wanted or days_ago(service, given.get("period")) == wanted["days_ago"]
 
-    calls = [made for made in effective(calls, office.desk) if made[0] not in turn.get("may_call", [])]
+    calls = [made for made in effective(calls, service) if made[0] not in turn.get("may_call", [])]
     return len(calls) == len(turn["calls"]) and any(all(map(meets, x, turn["calls"])) for x in permutations(calls))
 
 
-def judged(turn, office):
+def judged(turn, service):
     """Whether the turn was answered rightly, the tools called, and what to show if it was not."""
     try:
-        reply = answer(turn, office)
+        reply = answer(turn, service)
         calls = [(made.name, json.loads(made.arguments or "{}")) for made in reply.calls]
     except (LLMCamError, json.JSONDecodeError) as error:
         return False, [], repr(error)
-    correct = (right if "calls" in turn else right_in_fixed_scene)(calls, turn, office)
+    correct = (right if "calls" in turn else right_in_fixed_scene)(calls, turn, service)
     names = [name for name, _ in calls]
-    plans = f" {office.desk.list_watches()!r}" if "change_watch" in names else ""
+    plans = f" {service.list_watches()!r}" if "change_watch" in names else ""
     return correct, names, f"{calls or reply.content}{plans}"
 
 
@@ -171,9 +179,9 @@ def score(path, model):
     for turn in turns:
         with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as empty:
             os.environ["LLMCAM_HOME"] = home
-            office = staged(turn if "calls" in turn else SCENE, model, empty)
-            with closing(outbox()), closing(office.desk):
-                correct, names, shown = judged(turn, office)
+            service = staged(turn if "calls" in turn else SCENE, model, empty)
+            with closing(outbox()), closing(service):
+                correct, names, shown = judged(turn, service)
         total += correct
         recalled += turn.get("tool") == "list_alerts" and len(names) == 1 and names[0] in RECALLING
         if not correct and "untouched" not in path.name:

@@ -5,9 +5,9 @@ import re
 import time
 from pathlib import Path
 
-from llmcam.agents.watching.grounding import Grounding
-from llmcam.agents.watching.rehearsal import rehearse
+from llmcam.agents.watch.grounding import Grounding
 from llmcam.core.fn_to_schema import Tool
+from llmcam.core.reading import read_request
 from llmcam.vision.weights import load_detector
 from llmcam.vision.zones import rectangle
 
@@ -87,7 +87,7 @@ def score_requests(path):
         zones = {name: rectangle(name, (0, 0, 1, 1)) for name in wanted.get("zones", ())}
         grounding, began = Grounding(wanted.get("detector", labels), zones), time.monotonic()
         tools = [user_tool(**each) for each in wanted.get("tools", ())]
-        reading = rehearse(wanted["request"], grounding, tools=tools).json()
+        reading = read_request(wanted["request"], grounding, tools=tools).json()
         seconds.append(time.monotonic() - began)
         score += (correct := right(reading, wanted))
         if not correct and "untouched" not in Path(path).name:

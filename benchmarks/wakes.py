@@ -9,18 +9,19 @@ import inspect
 import json
 import os
 import tempfile
+import threading
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from unittest.mock import patch
 
-from llmcam.agents.watching.grounding import Grounding
-from llmcam.agents.watching.lookout import Planner
-from llmcam.agents.watching.reminders import Reminders
+from llmcam.agents.watch.agent import ContextFinder
+from llmcam.agents.watch.grounding import Grounding
+from llmcam.agents.watch.triggers import CameraPlan
+from llmcam.core.agent import Agent
 from llmcam.core.fc import form_msgs
 from llmcam.core.fn_to_schema import function_schema
-from llmcam.core.stream import Stream
-from llmcam.core.waiting import Event, Waiter
+from llmcam.core.waiter import Event, Sensor, Waiter
 from llmcam.llm.choose import choose_model
 from llmcam.vision.zones import PARTS
 
@@ -31,22 +32,29 @@ MAX_WAKES, MAX_CLOCK, MAX_SECONDS = 15, 7 * 86400, 600
 OVER, TOO_LONG = "the line is over", "it took too long"
 
 
+class Clock(Sensor):
+    """Stands still until `t` is moved."""
+
+    def __init__(self, start, domain=Sensor.domain):
+        self.start, self.t, self.domain = start, 0.0, domain
+
+    def now(self):
+        return self.t, self.start + timedelta(seconds=self.t)
+
+
 class Results(Waiter):
     """Its clock jumps, and its function gives the next result at each poll or call."""
 
     def __init__(self, line):
         self.tool = function_schema(self.read, name=line["function"]["name"], description=line["function"]["doc"])
-        super().__init__([self.tool])
+        super().__init__([self.tool], Clock(datetime(2026, 3, 4, 10).astimezone()))
         self.results, self.index, self.wakes = line["results"], -1, 0
-        self.t, self.read_at, self.asleep = 0.0, None, False
+        self.read_at, self.asleep = None, False
 
     def read(self):
-        if not (self.asleep and self.read_at == self.t):  # Two triggers that are due together share one poll.
-            self.index, self.read_at = min(self.index + 1, len(self.results) - 1), self.t
+        if not (self.asleep and self.read_at == self.sensor.t):  # Two triggers that are due together share one poll.
+            self.index, self.read_at = min(self.index + 1, len(self.results) - 1), self.sensor.t
         return self.results[self.index]
-
-    def now(self):
-        return self.t, datetime(2026, 3, 4, 10).astimezone() + timedelta(seconds=self.t)
 
     def next(self):
         self.asleep, self.wakes = True, self.wakes + 1
@@ -54,32 +62,30 @@ class Results(Waiter):
         self.asleep = False
         return event
 
-    def _pass_time(self, seconds):
+    def idle(self, seconds):
         if self.index == len(self.results) - 1:
-            self._end(OVER)
-        elif self.wakes > MAX_WAKES or self.t > MAX_CLOCK:
-            self._end(TOO_LONG)
+            self.end(OVER)
+        elif self.wakes > MAX_WAKES or self.sensor.t > MAX_CLOCK:
+            self.end(TOO_LONG)
         else:
-            self.t += max(seconds, 0.001)
+            self.sensor.t += max(seconds, 0.001)
 
 
-class OneEvent(Planner):
+class OneEvent(Waiter):
     """Has the line's plan, and gives the line's event at the line's time."""
 
     index = 0
 
     def __init__(self, line):
-        fields, self.time = dict(line["plan"]), datetime.fromisoformat(line["time"]).astimezone()
-        plan = self.plan_type(**fields, actions=list(line.get("calls", ())))
+        fields, time = dict(line["plan"]), datetime.fromisoformat(line["time"]).astimezone()
+        plan = CameraPlan(**fields, actions=list(line.get("calls", ())))
         zones = {t.zone: replace(PARTS["centre"], name=t.zone) for t in plan.triggers if t.zone}
         polled = [function_schema(lambda: "", name=t.tool) for t in plan.triggers if t.tool]
-        super().__init__(Grounding(LABELS, zones), [*polled, *(user_tool(t, []) for t in line.get("tools", ()))])
+        tools = [*polled, *(user_tool(t, []) for t in line.get("tools", ()))]
+        super().__init__(tools, Clock(time, Grounding(LABELS, zones)))
         self.arm(plan)
         trigger = self.plan.triggers[0]
-        self.events = [Event(0, self.time, trigger, line["event"], doubtful=bool(trigger.tool and not trigger.op))]
-
-    def now(self):
-        return 0.0, self.time
+        self.events = [Event(0, time, trigger, line["event"], doubtful=bool(trigger.tool and not trigger.op))]
 
     def next(self):
         self.ended = OVER
@@ -96,7 +102,7 @@ def user_tool(spec, calls):
     return function_schema(tool, name=spec["name"], description=spec["doc"])
 
 
-def play(request, waiter, tools, model, recollect=None):
+def play(request, waiter, tools, model, **options):
     """The outcome of each result or event that the stream got to."""
     sent = {}
 
@@ -105,13 +111,12 @@ def play(request, waiter, tools, model, recollect=None):
         sent[waiter.index] = "unchecked" if "Not checked by the model" in msg else "notify"
 
     messages = form_msgs([("user", request)])
-    stream = Stream(
-        [send_notification, *tools], messages, model=model, waiter=waiter, listener=lambda _: None, recollect=recollect
+    stream = Agent(
+        [send_notification, *tools], messages, model=model, waiter=waiter, listener=lambda _: None, **options
     )
-    stream.start()
-    stream.join(MAX_SECONDS)
-    stream.stop(TOO_LONG)
-    stream.join()
+    (limit := threading.Timer(MAX_SECONDS, stream.stop, [TOO_LONG])).start()
+    stream.run()
+    limit.cancel()
     got, reason = [sent.get(index, "pass") for index in range(waiter.index + 1)], stream.stopped.reason
     if stream.error:
         print(f"A stream failed with {type(stream.error).__name__}.")
@@ -139,7 +144,7 @@ def single_wake(line, model):
         for number, note in enumerate(line.get("notes", ())):
             article = {"title": " ".join(note.split()[:4]), "body": note}
             (folder / f"{number}.yaml").write_text(json.dumps(article, ensure_ascii=False), encoding="utf-8")
-        [got] = play(line["request"], OneEvent(line), tools, model, Reminders())
+        [got] = play(line["request"], OneEvent(line), tools, model, look_up=ContextFinder())
     called_rightly = {name for name, _ in calls} == set(wanted) and all(
         folded(arguments.get(key)) == folded(value) for name, arguments in calls for key, value in wanted[name].items()
     )

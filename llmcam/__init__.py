@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from llmcam.agents.chat.assistant import Assistant  # noqa: F401
     from llmcam.agents.chat.forgetting import forget  # noqa: F401
     from llmcam.agents.chat.recall import Recall  # noqa: F401
-    from llmcam.agents.watching.starting import resume, watch  # noqa: F401
-    from llmcam.agents.watching.watch import Watch  # noqa: F401
+    from llmcam.agents.watch.starting import resume, watch  # noqa: F401
+    from llmcam.agents.watch.watch import Watch  # noqa: F401
     from llmcam.agents.work.cycle import WorkCycle  # noqa: F401
     from llmcam.base.errors import LLMCamError  # noqa: F401
     from llmcam.core.approval import needs_approval  # noqa: F401
@@ -51,9 +51,9 @@ _all_ = [
     "LLMCamError",
 ]
 _HOMES = {
-    "watch": "agents.watching.starting",
-    "resume": "agents.watching.starting",
-    "Watch": "agents.watching.watch",
+    "watch": "agents.watch.starting",
+    "resume": "agents.watch.starting",
+    "Watch": "agents.watch.watch",
     "Notification": "core.reports",
     "Assistant": "agents.chat.assistant",
     "needs_approval": "core.approval",

@@ -10,7 +10,7 @@ website:
       - { section: Delivery, contents: delivery/*.ipynb }
       - { section: Memory, contents: memory/*.ipynb }
       - { section: Vision, contents: vision/*.ipynb }
-      - { section: Watches, contents: agents/watching/*.ipynb }
+      - { section: Watches, contents: agents/watch/*.ipynb }
       - { section: The assistant, contents: agents/chat/*.ipynb }
       - { section: The work cycle, contents: agents/work/*.ipynb }
       - { section: Behaviour trees, contents: agents/trees/*.ipynb }

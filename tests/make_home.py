@@ -13,7 +13,6 @@ from receivers import HTTPReceiver
 from test_restarts import interrupt_after
 
 from llmcam import Assistant, Journal, KnowledgeBase, ScriptedModel, WorkCycle, Workspace, call, watch
-from llmcam.agents.chat.assistant import office_of
 from llmcam.agents.chat.goals import Goals
 
 HOMES = Path(__file__).with_name("data") / "homes"
@@ -47,11 +46,11 @@ def work():
     (Workspace().todos / "list.md").write_text("- Water the plants\n- Tomorrow at 9:00, water the ferns\n", "utf-8")
     model = ScriptedModel(call("water_plants"), call("mark_done", result="Watered."), then=dutiful())
     with Assistant({"yard": Storyboard([scene(0)])}, tools=[water_plants], model=model) as assistant:
-        desk = office_of(assistant).desk
-        desk.cameras.set_zone("yard", "step", [(0, 0.5), (0.5, 0.5), (0.5, 1)])
+        service = assistant.service
+        service.cameras.set_zone("yard", "step", [(0, 0.5), (0.5, 0.5), (0.5, 1)])
         WorkCycle(assistant, clock=lambda: START, energy=3).tick()
-        planner = ScriptedModel([call("during", period="today"), call("wait_for", triggers=[PERSON_APPEARS])])
-        goals = Goals(desk, Workspace(), Journal(), planner, clock=lambda: START)
+        service.model = ScriptedModel([call("during", period="today"), call("wait_for", triggers=[PERSON_APPEARS])])
+        goals = Goals(service, clock=lambda: START)
         goals.plan_goal("Guard the shed today")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import typer
 
 import llmcam
-from llmcam.agents.chat.assistant import office_of
+from llmcam.agents.chat.tools import builtin_tools
 from llmcam.app.api import api
 from llmcam.app.cli import app
 
@@ -102,7 +102,7 @@ def routes(assistant):
 
 def tools(assistant):
     return sorted(
-        f"mcp {tool.name}({fields(tool['function']['parameters'])})" for tool in office_of(assistant).own_tools
+        f"mcp {tool.name}({fields(tool['function']['parameters'])})" for tool in builtin_tools(assistant.service)
     )
 
 

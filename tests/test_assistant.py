@@ -5,7 +5,6 @@ from fakes import PERSON_APPEARS, dutiful
 from receivers import until
 
 from llmcam import Assistant, LLMCamError, needs_approval, resume
-from llmcam.agents.chat.assistant import office_of
 from llmcam.llm.model import ModelError, call, text_of
 from llmcam.llm.scripted import ScriptedModel
 
@@ -131,14 +130,14 @@ def test_a_failed_turn_leaves_the_assistant_usable(cameras):
 def test_zones_and_watches_come_back_after_a_restart(serve_model, cameras):
     server = serve_model(agents(dutiful({**PERSON_APPEARS, "zone": "mat"})))
     first = Assistant(cameras)
-    office_of(first).desk.cameras.set_zone("door", "mat", [(0, 0), (1, 0), (1, 1)])
+    first.service.cameras.set_zone("door", "mat", [(0, 0), (1, 0), (1, 1)])
     do(first, "start_watch", request="someone on the mat", camera="door")
-    office_of(first).desk.close(resumable=True)
+    first.service.close(resumable=True)
     asked = len(server.requests)
     with Assistant(cameras) as second:
-        office_of(second).desk.resume_stored()
-        assert office_of(second).desk.list_watches().endswith("Notify when a person appears in 'mat'.")
-        assert second.watches[0].camera is office_of(second).desk.cameras.get("door") and len(server.requests) == asked
+        second.service.resume_stored()
+        assert second.service.list_watches().endswith("Notify when a person appears in 'mat'.")
+        assert second.watches[0].camera is second.service.cameras.get("door") and len(server.requests) == asked
 
 
 @pytest.mark.full
@@ -160,7 +159,7 @@ def test_a_camera_keeps_its_name_when_another_process_resumes_its_watch(serve_mo
     serve_model(agents(dutiful()))
     assistant = Assistant({"front gate": cameras["door"]})
     do(assistant, "start_watch", request="visitors")
-    office_of(assistant).desk.close(resumable=True)
+    assistant.service.close(resumable=True)
     assert assistant.watches[0].wait(60)
     [resumed] = resume()
     resumed.stop()

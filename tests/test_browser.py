@@ -8,7 +8,7 @@ from fakes import Storyboard, dutiful, visits
 from playwright.sync_api import expect, sync_playwright
 from test_server import Still, echoing
 
-from llmcam.agents.chat.assistant import Assistant, office_of
+from llmcam.agents.chat.assistant import Assistant
 from llmcam.app.server import serving
 from llmcam.llm.model import ModelError, call, text_of
 from llmcam.llm.scripted import ScriptedModel
@@ -78,9 +78,7 @@ def test_from_a_request_to_an_alert_a_zone_and_a_stop(visit):
     page.mouse.up()
     submit(page, "Zone name", "doorstep")
     expect(page.locator(".label")).to_have_text("doorstep")
-    assert office_of(assistant).desk.cameras.get().zones["doorstep"].box == pytest.approx(
-        (0.25, 0.5, 0.75, 0.9), abs=0.01
-    )
+    assert assistant.service.cameras.get().zones["doorstep"].box == pytest.approx((0.25, 0.5, 0.75, 0.9), abs=0.01)
 
     page.get_by_role("button", name="Stop").click()
     expect(page.locator(".watch .ending")).to_contain_text("it was stopped")
@@ -94,7 +92,7 @@ def test_markup_stays_text_and_fits_a_phone(visit):
         return call("send_notification", msg=MARKUP) if getattr(said, "name", "") == "send_notification" else said
 
     page, assistant = visit({MARKUP: Storyboard(visits(1))}, answer, width=360)
-    office_of(assistant).desk.cameras.set_zone(MARKUP, MARKUP, [[0, 0], [1, 1]])
+    assistant.service.cameras.set_zone(MARKUP, MARKUP, [[0, 0], [1, 1]])
     submit(page, "What to watch for", MARKUP + "x" * 200)
     submit(page, "Message", MARKUP)
     for place in ".name", ".label", ".zone", ".request", ".turn.user", ".turn.assistant", ".alert .message":
@@ -126,7 +124,7 @@ def test_the_keyboard_is_enough(visit):
     expect(page.locator(".camera")).to_be_visible()
     press("Tab Enter Space ArrowRight ArrowDown Space Enter g a t e Enter")
     expect(page.locator(".label")).to_have_text("gate")
-    assert office_of(assistant).desk.cameras.get().zones["gate"].points == ((0.5, 0.5), (0.55, 0.55))
+    assert assistant.service.cameras.get().zones["gate"].points == ((0.5, 0.5), (0.55, 0.55))
     press("Tab Tab a n y o n e Enter")
     expect(page.locator(".watch .pill")).to_have_text("Watching")
     for keys, state in ("Tab Tab Enter", "Paused"), ("Enter", "Watching"), ("Tab Enter", "Ended"):

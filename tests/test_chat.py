@@ -19,9 +19,9 @@ import requests
 from fakes import dutiful
 from mcp import Client, MCPError, StdioServerParameters
 
-from llmcam.agents.chat.controls import Controls
-from llmcam.agents.chat.desk import Desk
+from llmcam.agents.chat.tools import WatchTools
 from llmcam.app.naming import named_cameras
+from llmcam.core.fn_to_schema import function_schema
 from llmcam.llm.model import call, text_of
 
 LLMCAM = str(Path(sys.executable).with_name("llmcam"))
@@ -73,8 +73,7 @@ def test_the_mcp_client_starts_a_watch_and_reads_its_alert(serve_model):
     async def converse():
         async with asyncio.timeout(120), Client(server) as client:
             offered = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
-            controls = Controls(Desk(None)).tools()
-            assert offered.items() >= {tool.name: tool["function"]["parameters"] for tool in controls}.items()
+            assert offered["change_watch"] == function_schema(WatchTools(None).change_watch)["function"]["parameters"]
             assert {"how_many", "remember", "plan_goal"} < offered.keys() and not any("forget" in n for n in offered)
             for name, arguments in ("look", {"camera": "attic"}), ("look", {"path": "x"}), ("dance", {}):
                 assert (await client.call_tool(name, arguments)).is_error

@@ -17,7 +17,6 @@ from fakes import dutiful, scripted
 from test_cli import LLMCAM, lines, llmcam
 
 from llmcam import Assistant, Camera, watch
-from llmcam.agents.chat.assistant import office_of
 from llmcam.llm.scripted import ScriptedModel
 from llmcam.vision.demo import demo_image
 
@@ -119,7 +118,7 @@ def test_a_watch_goes_on_after_its_node_is_killed(cluster):
 def test_live_cameras_share_a_nodes_actor_and_move_together(cluster, tmp_path):
     cv2.imwrite(str(tmp_path / "now.png"), demo_image(21))
     with Assistant(dict.fromkeys("abc", tmp_path), model=scripted(), cluster=cluster.address) as assistant:
-        cameras = [office_of(assistant).desk.cameras.get(name) for name in "abc"]
+        cameras = [assistant.service.cameras.get(name) for name in "abc"]
         until(lambda: len(stations()) == 2)
         before, heard = [camera.look(120) for camera in cameras], [queue.Queue() for _ in cameras]
         for camera, scenes in zip(cameras, heard, strict=True):

@@ -7,10 +7,10 @@ import pytest
 from fakes import Storyboard, dutiful, scene, visits
 from receivers import until
 
-from llmcam.agents.chat.assistant import Assistant, office_of
+from llmcam.agents.chat.assistant import Assistant
 from llmcam.agents.chat.forgetting import forget
 from llmcam.agents.chat.goals import Goals
-from llmcam.agents.watching.coverage import Span
+from llmcam.agents.watch.coverage import Span
 from llmcam.agents.work.cycle import WorkCycle
 from llmcam.base.errors import LLMCamError
 from llmcam.base.store import Store
@@ -319,9 +319,7 @@ def test_a_shared_todo_is_done_by_one_agent_and_private_memories_stay_out(house,
 
 def test_in_the_background_and_one_cycle_at_a_time(house):
     home, done = house(*WATER), threading.Event()
-    office_of(home.assistant).desk.listeners.append(
-        lambda number, report: isinstance(report, Notification) and done.set()
-    )
+    home.assistant.service.listeners.append(lambda number, report: isinstance(report, Notification) and done.set())
     home.type("Water the plants")
     os.utime(home.todos.folder / "list.txt", (0, 0))
     with home.cycle:
@@ -341,13 +339,8 @@ def test_in_the_background_the_cameras_are_recorded_without_a_watch(house):
 
 
 def planning(home, *answers):
-    goals = Goals(
-        office_of(home.assistant).desk,
-        home.assistant.workspace,
-        Journal(),
-        ScriptedModel(*answers),
-        clock=lambda: home.now,
-    )
+    home.assistant.service.model = ScriptedModel(*answers)
+    goals = Goals(home.assistant.service, clock=lambda: home.now)
     return goals, lambda: [watch for watch in home.assistant.watches if not watch.stopped]
 
 
@@ -465,10 +458,10 @@ def test_a_day_with_the_embedded_model(house):
 @pytest.mark.full
 def test_a_goal_with_the_embedded_model(house):
     home = house(model="local", camera="demo")
-    goals = office_of(home.assistant).goals
+    goals = Goals(home.assistant.service)
     planned = goals.plan_goal("Keep an eye on the shop tomorrow")
     revised = goals.revise_plan("We close at five, not six")
     print(planned, revised, sep="\n")
     assert "stays for 15 min" in planned and "from 08:00 to 18:00" in planned
     assert planned.count("Stop a") == planned.count("\nWatch ")
-    assert "from 08:00 to 17:00" in revised and "18:00" not in office_of(home.assistant).desk.list_watches()
+    assert "from 08:00 to 17:00" in revised and "18:00" not in home.assistant.service.list_watches()

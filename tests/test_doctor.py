@@ -7,8 +7,8 @@ import cv2
 import pytest
 from openai_server import error
 
-from llmcam.agents.watching import doctor
-from llmcam.agents.watching.doctor import checkup
+from llmcam.app import doctor
+from llmcam.app.doctor import checkup
 from llmcam.base.store import Store
 from llmcam.core.reports import Status
 from llmcam.delivery.ledger import Delivery, Entry, write_entry

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from llmcam import Assistant, ScriptedModel, call
-from llmcam.agents.watching.grounding import Grounding
-from llmcam.agents.watching.rehearsal import rehearse
-from llmcam.agents.watching.triggers import CameraPlan
+from llmcam.agents.watch.grounding import Grounding
+from llmcam.agents.watch.triggers import CameraPlan
 from llmcam.base.errors import LLMCamError
-from llmcam.core.decisions import wait_for_tool
+from llmcam.core.agent import Agent
 from llmcam.core.fc import form_msgs
 from llmcam.core.fn_to_schema import function_schema
-from llmcam.core.stream import Stream
+from llmcam.core.notification import StreamThread
+from llmcam.core.reading import read_request, wait_for_tool
 from llmcam.llm import hub
 from llmcam.llm.embedded import EmbeddedModel
 from llmcam.llm.formats import Format, ShortFormat
@@ -47,7 +47,7 @@ def set_lamp(room: str, level: int = 100):
 
 def test_a_request_is_shown_with_what_is_at_hand():
     model = Scripted("appears vest; do set_lamp; omit in fog")
-    reading = rehearse("Lamp on for vests, in fog.", Grounding(["vest"]), model, [function_schema(set_lamp)])
+    reading = read_request("Lamp on for vests, in fog.", Grounding(["vest"]), model, [function_schema(set_lamp)])
     assert model.prompts == [
         "Plan\nLabels: vest\nset_lamp(room: str, level?: int) Switch a lamp on.[Lamp on for vests, in fog.]"
     ]
@@ -57,7 +57,7 @@ def test_a_request_is_shown_with_what_is_at_hand():
 
 @pytest.mark.parametrize(("answer", "cause"), [("changes; stop february 31", "february 31"), ("every 0 s", "seconds")])
 def test_a_plan_that_cannot_be_is_declined_with_the_cause(answer, cause):
-    assert cause in rehearse("Anything.", Grounding(["cat"]), Scripted(answer, answer)).message.lower()
+    assert cause in read_request("Anything.", Grounding(["cat"]), Scripted(answer, answer)).message.lower()
 
 
 def test_a_forgotten_action_is_asked_for_again_and_then_reported():
@@ -72,11 +72,9 @@ def test_a_forgotten_action_is_asked_for_again_and_then_reported():
     states, inbox, reports = iter(["hot", "smoking"]), [], []
     answers = "notify()", 'set_lamp(room="den")', "notify()", "say No."
     model = Scripted("value oven every 0.01 s; max 2; do set_lamp", *answers)
-    stream = Stream(
+    Agent(
         [oven, set_lamp, send_notification], form_msgs([("user", "Oven?")]), model=model, listener=reports.append
-    )
-    stream.start()
-    stream.join(30)
+    ).run()
     assert inbox == ['oven returned "hot".', 'oven returned "smoking".'] and not model.answers
     assert re.fullmatch(
         r'Wake\nRequest: Oven\?\nDo: set_lamp\nset_lamp\(.*\[\w{3}: oven returned "hot".]', model.prompts[1]
@@ -104,11 +102,12 @@ def test_a_plan_waits_until_it_starts():
         """Notify."""
 
     plan = call("wait_for", triggers=[{"event": "every", "seconds": 0.01}], starts_in=3600, duration=0.05)
-    stream = Stream([send_notification], form_msgs([("user", "Later.")]), model=ScriptedModel(plan))
+    stream = StreamThread(1, [send_notification], form_msgs([("user", "Later.")]), model=ScriptedModel(plan))
     stream.start()
     stream.join(0.5)
-    assert stream.is_alive() and stream.decisions.sent == 0
     stream.stop()
+    stream.join(30)
+    assert (stream.stopped.reason, stream.stopped.notifications) == ("it was stopped", 0)
 
 
 def test_the_grammar_does_not_depend_on_the_words():

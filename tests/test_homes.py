@@ -11,7 +11,6 @@ from receivers import until
 from test_cli import lines, llmcam
 
 from llmcam import Assistant, Journal, KnowledgeBase, ScriptedModel, WorkCycle, Workspace, call, forget, resume
-from llmcam.agents.chat.assistant import office_of
 from llmcam.agents.chat.goals import Goals
 from llmcam.base.config import config
 from llmcam.base.store import Store
@@ -66,9 +65,9 @@ def test_the_todos():
 
 def test_the_zone_the_plan_and_the_cycles_energy():
     with Assistant({"yard": Storyboard([scene(0)])}, model=(model := ScriptedModel())) as assistant:
-        desk, cycle = office_of(assistant).desk, WorkCycle(assistant, clock=lambda: START, energy=3, digest="off")
-        assert desk.cameras.get("yard").zones["step"].points == ((0, 0.5), (0.5, 0.5), (0.5, 1))
-        [plan] = Goals(desk, Workspace(), Journal(), model, clock=lambda: START).plans
+        service, cycle = assistant.service, WorkCycle(assistant, clock=lambda: START, energy=3, digest="off")
+        assert service.cameras.get("yard").zones["step"].points == ((0, 0.5), (0.5, 0.5), (0.5, 1))
+        [plan] = Goals(service, clock=lambda: START).plans
         assert plan.goal == "Guard the shed today" and plan.report == Todos(Workspace().todos).read()[0].id
         cycle.tick()
         assert cycle.energy == 1 and not model.prompts
@@ -87,13 +86,11 @@ def test_a_stored_goal_keeps_its_watch_and_its_report(file, resumed, cancel):
     with Store().transaction() as db:  # As if llmcam had been shut down while the goal ran
         db.execute("UPDATE watches SET ended = NULL WHERE camera = 'yard'")
     with Assistant({"yard": "demo"}, tools=[water_plants], model=ScriptedModel(then=dutiful())) as assistant:
-        desk, model = (
-            office_of(assistant).desk,
-            ScriptedModel(call("cancel") if cancel else call("during", period="for 2 days")),
-        )
+        service = assistant.service
+        service.model = ScriptedModel(call("cancel") if cancel else call("during", period="for 2 days"))
         if resumed:
-            desk.resume_stored()
-        goals = Goals(desk, Workspace(), Journal(), model, clock=lambda: START)
+            service.resume_stored()
+        goals = Goals(service, clock=lambda: START)
         [old] = goals.plans
         assert [plan.words() for plan in old.watches.values()] == ["Notify when a person appears."]
         assert [watch.id for watch in assistant.watches] == list(old.watches) * resumed

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from conftest import SHARED
 
-from llmcam.agents.watching.grounding import Grounding
-from llmcam.agents.watching.rehearsal import rehearse
+from llmcam.agents.watch.grounding import Grounding
+from llmcam.core.reading import read_request
 from llmcam.llm.choose import choose_model
 from llmcam.vision.weights import load_detector
 
@@ -63,7 +63,7 @@ READINGS = {
 
 def read(row, scorer, tools=()):
     tools = [scorer("reading").user_tool(**each) for each in tools]
-    return rehearse(typed("Requests", row), Grounding(load_detector().labels, camera="porch"), tools=tools).json()
+    return read_request(typed("Requests", row), Grounding(load_detector().labels, camera="porch"), tools=tools).json()
 
 
 @pytest.mark.parametrize("row", READINGS)
@@ -146,7 +146,7 @@ TURNS = {
 def test_a_chat_turn(place, scorer, tmp_path):
     turn = {"cameras": ["porch", "hall", "yard"], "watches": ONE, "say": typed("Chat", *place)} | TURNS[place]
     (empty := tmp_path / "empty").mkdir()
-    office = scorer("chat").staged(turn, choose_model(), empty)
-    with closing(office.desk):
-        right, _, shown = scorer("chat").judged(turn, office)
+    service = scorer("chat").staged(turn, choose_model(), empty)
+    with closing(service):
+        right, _, shown = scorer("chat").judged(turn, service)
     assert right and "://" not in shown, shown

@@ -19,12 +19,12 @@ from test_cli import LLMCAM, lines, llmcam
 from llmcam import Assistant, Camera, LLMCamError, resume, watch
 from llmcam.agents.chat.forgetting import forget
 from llmcam.agents.chat.recall import Recall
-from llmcam.agents.watching import recorder
-from llmcam.agents.watching.coverage import Span
-from llmcam.agents.watching.periods import find_period, moment
-from llmcam.agents.watching.recorder import recording
-from llmcam.agents.watching.records import Progress, Record, Spec
-from llmcam.agents.watching.triggers import CameraPlan
+from llmcam.agents.watch import recorder
+from llmcam.agents.watch.coverage import Span
+from llmcam.agents.watch.periods import find_period, moment
+from llmcam.agents.watch.recorder import recording
+from llmcam.agents.watch.records import Progress, Record, Spec
+from llmcam.agents.watch.triggers import CameraPlan
 from llmcam.app.api import api
 from llmcam.base.store import Store, StoreError
 from llmcam.delivery.outbox import outbox

@@ -12,7 +12,7 @@ from receivers import HTTPReceiver, until
 from test_cli import LLMCAM, lines, llmcam
 
 from llmcam import Camera, LLMCamError, resume, watch
-from llmcam.agents.watching.records import interrupted
+from llmcam.agents.watch.records import interrupted
 from llmcam.base.store import Store, StoreError
 from llmcam.delivery.outbox import outbox
 from llmcam.llm.model import call

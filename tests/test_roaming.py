@@ -15,7 +15,7 @@ from fakes import dutiful, scene, scripted, thing
 from test_vision_camera import OneCup
 
 from llmcam import Assistant, Camera, LLMCamError, watch
-from llmcam.agents.watching.events import changes
+from llmcam.agents.watch.events import changes
 from llmcam.llm.scripted import ScriptedModel
 from llmcam.vision import cluster, lookers, roaming, sources
 from llmcam.vision.demo import _house, demo_image

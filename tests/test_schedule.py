@@ -10,8 +10,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from stories import Run, seeded
 
-from llmcam.agents.watching.lookout import Lookout
-from llmcam.agents.watching.triggers import CameraPlan
+from llmcam.agents.watch.monitor import Monitor
+from llmcam.agents.watch.triggers import CameraPlan
 
 pytestmark = pytest.mark.skipif(not hasattr(time, "tzset"), reason="needs time.tzset")
 
@@ -128,8 +128,8 @@ def test_timers_keep_the_hours_and_a_stop_event_does_not(local):
 
 def test_a_clock_time_that_is_set_later_is_the_next_one_from_then(local):
     local("UTC")
-    lookout, timer = Lookout(Storyboard(evening()), ask=None), {"event": "every", "seconds": 20 * HOUR}
-    lookout.arm(CameraPlan(triggers=[timer]))
-    assert lookout.next().t == 20 * HOUR
-    lookout.arm(CameraPlan(triggers=[timer], stop_at="23:00"))
-    assert (lookout.next(), lookout.now()[0], lookout.ended) == (None, 25 * HOUR, "the time is up at 23:00")
+    waiter, timer = Monitor(Storyboard(evening()), ask=None).waiter, {"event": "every", "seconds": 20 * HOUR}
+    waiter.arm(CameraPlan(triggers=[timer]))
+    assert waiter.next().t == 20 * HOUR
+    waiter.arm(CameraPlan(triggers=[timer], stop_at="23:00"))
+    assert (waiter.next(), waiter.sensor.now()[0], waiter.ended) == (None, 25 * HOUR, "the time is up at 23:00")

@@ -17,7 +17,7 @@ import pytest
 import requests
 from fakes import Storyboard, dutiful, scene, visits
 
-from llmcam.agents.chat.assistant import Assistant, office_of
+from llmcam.agents.chat.assistant import Assistant
 from llmcam.app.server import serve, serving
 from llmcam.base.errors import LLMCamError
 from llmcam.llm.model import ModelError, text_of
@@ -166,14 +166,14 @@ def test_a_watch_is_started_paused_changed_and_stopped(site):
 
 
 def test_alerts_are_announced_and_have_pictures(site, home):
-    listeners = list(office_of(site.assistant).desk.listeners)
+    listeners = list(site.assistant.service.listeners)
     with site("GET", "/api/events", stream=True) as events:
         lines = events.iter_lines()
         next(lines)
         site("POST", "/api/watches", REQUEST | {"camera": "hall"})
         news = (json.loads(line[5:]) for line in lines if line.startswith(b"data:"))
         assert [next(news)["type"] for _ in range(4)] == ["plan", "notification", "notification", "stopped"]
-    until(lambda: office_of(site.assistant).desk.listeners == listeners)
+    until(lambda: site.assistant.service.listeners == listeners)
     listed = site("GET", "/api/notifications")
     newer, older = listed.json()
     assert newer["time"] > older["time"] and "person" in newer["why"] and str(home) not in listed.text
@@ -189,7 +189,7 @@ def test_zones_take_any_name(site):
 
 
 def test_passwords_never_reach_the_page(site, monkeypatch):
-    source, camera = "rtsp://admin:hunter22@door.test/live", office_of(site.assistant).desk.cameras.get("room")
+    source, camera = "rtsp://admin:hunter22@door.test/live", site.assistant.service.cameras.get("room")
     camera.source, camera.latest = source, scene(0, blind=f"{source} does not answer")
     site("POST", "/api/watches", {"request": f"Watch {source}", "camera": "room"})
     answers = [site("POST", "/api/chat", {"message": source})]

@@ -10,11 +10,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from stories import LENGTH, Run, Visit, casts, comings, seeded, story
 
-from llmcam.agents.watching.lookout import Lookout
-from llmcam.agents.watching.triggers import CameraPlan
+from llmcam.agents.watch.monitor import Monitor
+from llmcam.agents.watch.triggers import CameraPlan
 from llmcam.base.errors import LLMCamError
 from llmcam.core.plan import Plan, Trigger
-from llmcam.core.waiting import Event, Waiter
+from llmcam.core.waiter import Event, Waiter
 from llmcam.vision.scene import Thing
 
 OPS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne}
@@ -196,23 +196,23 @@ def test_a_flood_of_events_does_not_crowd_out_the_end():
     waiter = Waiter()
     waiter.arm(Plan(triggers=[tick, last], duration=5))
     for t, trigger in enumerate([tick, last, *[tick] * 500]):
-        waiter._put(Event(t, START + timedelta(seconds=t), trigger, "It is time."))
+        waiter.put(Event(t, START + timedelta(seconds=t), trigger, "It is time."))
     assert ([event.t for event in iter(waiter.next, None)], waiter.ended) == ([0], "it is time.")
 
 
 def test_a_refused_plan_leaves_the_old_one_armed():
-    lookout = Lookout(Storyboard(story([Visit("dog", 3, 5), Visit("person", 7, 9)])), ask=None)
-    lookout.arm(CameraPlan(triggers=[PERSON_APPEARS]))
+    waiter = Monitor(Storyboard(story([Visit("dog", 3, 5), Visit("person", 7, 9)])), ask=None).waiter
+    waiter.arm(CameraPlan(triggers=[PERSON_APPEARS]))
     with pytest.raises(LLMCamError, match="no tool"):
-        lookout.arm(CameraPlan(triggers=[{"event": "appears", "labels": ["dog"]}, {"event": "value", "tool": "x"}]))
-    assert [event.t for event in iter(lookout.next, None)] == [7]
+        waiter.arm(CameraPlan(triggers=[{"event": "appears", "labels": ["dog"]}, {"event": "value", "tool": "x"}]))
+    assert [event.t for event in iter(waiter.next, None)] == [7]
 
 
 def test_a_timer_with_a_question_fires_only_on_a_confirmed_yes():
     answers = iter([False, True, False, True, True, False, False])
-    lookout = Lookout(Storyboard(story([])), lambda image, question: next(answers))
-    lookout.arm(CameraPlan(triggers=[{"event": "every", "seconds": 10, "question": "Is the gate open?"}]))
-    (event,) = iter(lookout.next, None)
+    waiter = Monitor(Storyboard(story([])), lambda image, question: next(answers)).waiter
+    waiter.arm(CameraPlan(triggers=[{"event": "every", "seconds": 10, "question": "Is the gate open?"}]))
+    (event,) = iter(waiter.next, None)
     assert event.t == 32 and '"Is the gate open?" Yes' in event.text
     assert next(answers, None) is None
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from llmcam.agents.watching.events import changes
+from llmcam.agents.watch.events import changes
 from llmcam.vision.detectors import Detector
 from llmcam.vision.pipeline import Pipeline
 from llmcam.vision.scene import area

@@ -11,20 +11,20 @@ from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
-from unittest.mock import MagicMock, patch
+from unittest.mock import patch
 
 from llguidance import LLMatcher, LLTokenizer
 
-from llmcam.agents.chat.desk import Desk
 from llmcam.agents.chat.drafting import goal_tools
-from llmcam.agents.chat.office import Office
-from llmcam.agents.watching.triggers import CameraPlan
+from llmcam.agents.chat.service import Service
+from llmcam.agents.chat.tools import builtin_tools
+from llmcam.agents.watch.triggers import CameraPlan
 from llmcam.agents.work.attempts import Attempt
 from llmcam.base.errors import LLMCamError
 from llmcam.base.times import interval
-from llmcam.core.decisions import Decisions
+from llmcam.core.agent import Agent
 from llmcam.core.fn_to_schema import Tool, function_schema
-from llmcam.core.waiting import Waiter
+from llmcam.core.reading import decline_tool, tool_choices, wait_for_tool
 from llmcam.llm.formats import ShortFormat, as_answer
 from llmcam.llm.model import Prompt
 from llmcam.llm.notation import read_plan
@@ -61,17 +61,16 @@ def _ask_image(question: str) -> None:
 @cache
 def _own_tools() -> dict[str, list[Tool]]:
     "llmcam's tools for each task. Only their schemas are used, so they are made without a camera."
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, LLMCAM_HOME=folder):
-        chat = Office(Desk(MagicMock()), ScriptedModel()).own_tools
-    waiter = Waiter()
-    plain = Decisions([function_schema(_notify).replace(role="notify")], waiter, print)
-    waiter.plan_type = CameraPlan
-    camera, look = Decisions([], waiter, print), function_schema(_ask_image, name="ask_image")
+    no_cameras = patch("llmcam.agents.chat.service.Cameras")
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, LLMCAM_HOME=folder), no_cameras:
+        chat = builtin_tools(Service(model=ScriptedModel()))
+    *plain, wait_for = Agent([function_schema(_notify).replace(role="notify")], [], model=ScriptedModel()).tools
+    on_camera, look = wait_for_tool(CameraPlan), function_schema(_ask_image, name="ask_image")
     tasks = {
-        "Plan": [camera.wait_for, camera.decline],
-        "Change": [camera.wait_for, camera.decline],
-        "Plan, no camera": [*plain.given, plain.let_pass, plain.wait_for],
-        "Wake": [*plain.given, plain.let_pass, camera.wait_for, look],
+        "Plan": [on_camera, decline_tool],
+        "Change": [on_camera, decline_tool],
+        "Plan, no camera": [*plain, wait_for],
+        "Wake": [*plain, on_camera, look],
         "Chat": chat,
         "To-do": [*chat, *Attempt("").endings()],
         "Goal": goal_tools(),
@@ -83,8 +82,7 @@ def _own_tools() -> dict[str, list[Tool]]:
 def _offered(block: Block) -> tuple[Prompt, list[Tool]]:
     functions = [tool for line in block.head if (tool := _function(line))]
     cameras = [name for line in block.head if line.startswith("Cameras: ") for name in line[9:].split(", ")]
-    probes = list(Waiter(functions).probes)
-    choices = {"camera": cameras, "tool": probes, "actions": [tool.name for tool in functions]}
+    choices = {"camera": cameras, **tool_choices(functions)}
     return Prompt("", block.task, choices), [*_own_tools().get(block.task, ()), *functions]
 
 

@@ -15,7 +15,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.patch_stdout import patch_stdout
 
-from ..agents.chat.assistant import Assistant, office_of
+from ..agents.chat.assistant import Assistant
 from ..agents.chat.forgetting import TYPED, forgetting_mark
 from .following import follow
 from .terminal import Terminal, Terminated
@@ -53,8 +53,8 @@ class _Screen:
 
     def __init__(self, assistant: Assistant, terminal: Terminal):
         self._assistant, self._terminal, self._answering = assistant, terminal, False
-        self._desk = office_of(assistant).desk
-        self._desk.listeners[:] = [self._show]
+        self._service = assistant.service
+        self._service.listeners[:] = [self._show]
 
     def answer(self, line: str) -> bool:
         "Show the reply to `line`, or else why there is none."
@@ -70,7 +70,7 @@ class _Screen:
         return True
 
     def _show(self, number: int, report: Report) -> None:
-        say, found, text = self._terminal.say, self._desk.watches.get(number), f"Watch {number}: {report}"
+        say, found, text = self._terminal.say, self._service.watches.get(number), f"Watch {number}: {report}"
         if isinstance(report, Notification):
             say("Alert", f"{report.time.astimezone():%H:%M:%S}  {text}", "bold green")
             if report.snapshot:
@@ -126,7 +126,7 @@ def chat(
     screen = _Screen(assistant, terminal := Terminal())
     if lines is not None or not (sys.stdin.isatty() and sys.stdout.isatty()):
         return _piped(assistant, screen, terminal, sys.stdin if lines is None else lines)
-    office = office_of(assistant)
-    terminal.say("Cameras", f"{', '.join(office.desk.cameras.names)}, with the model {office.model.name}")
+    service = assistant.service
+    terminal.say("Cameras", f"{', '.join(service.cameras.names)}, with the model {service.model.name}")
     terminal.say("", "Ask what is in view, or say what to watch for. Ctrl-D leaves, and ends the watches.")
     return _interactive(screen, terminal)

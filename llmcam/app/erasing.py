@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import typer
 
 from ..agents.chat.forgetting import EVER, cutoff, forget, names_of
-from ..agents.watching.periods import moment
+from ..agents.watch.periods import moment
 from .terminal import Terminal
 from ..base.errors import LLMCamError
 from ..base.store import Store

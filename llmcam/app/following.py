@@ -10,8 +10,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..agents.watching.events import changes
-from ..agents.watching.watch import Watch
+from ..agents.watch.events import changes
+from ..agents.watch.watch import Watch
 from .terminal import Terminal, Terminated
 from ..base.errors import LLMCamError
 from ..core.reports import Stopped

@@ -18,15 +18,17 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from ..agents.chat.assistant import Assistant, office_of
-from ..agents.chat.office import Office
+from ..agents.chat.assistant import Assistant
+from ..agents.chat.tools import builtin_tools
 from ..base.background import in_background
 from ..base.errors import LLMCamError, one_line, suggest
 from ..base.redaction import redact
 from ..base.words import clipped
 from ..core.fc import Turn, current_turn, run_tool
+from ..core.fn_to_schema import Tool
 from ..core.reports import Notification
 from ..delivery.outbox import outbox
+from ..llm.model import Model
 
 # %% ../../nbs/app/08_mcp.ipynb #9ed06186
 _JPEG = "image/jpeg"
@@ -61,12 +63,11 @@ async def _read_resource(context: Any, params: types.ReadResourceRequestParams) 
     return types.ReadResourceResult(contents=[types.BlobResourceContents(uri=params.uri, blob=blob, mime_type=_JPEG)])
 
 # %% ../../nbs/app/08_mcp.ipynb #db992570
-def _call(office: Office, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-    tools = {tool.name: tool for tool in office.own_tools}
+def _call(tools: dict[str, Tool], model: Model, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
     try:
         if name not in tools:
             raise LLMCamError(f"There is no tool {clipped(name, 64)!r}. {suggest(name[:64], tools)}")
-        current_turn.set(Turn([], office.model, tools[name]))  # So that `ask_image` asks the chosen model
+        current_turn.set(Turn([], model, tools[name]))  # So that `ask_image` asks the chosen model
         content: list[Any] = [types.TextContent(text=redact(run_tool(tools[name], arguments, 300)))]
         for alert in list(_pictured(10).values())[-1:] if name == "list_alerts" else ():
             if data := _encoded(alert):
@@ -79,21 +80,24 @@ def _call(office: Office, name: str, arguments: dict[str, Any]) -> types.CallToo
 
 def mcp_server(assistant: Assistant) -> Server[Any]:
     "A server of `assistant`'s own tools."
-    office = office_of(assistant)
+    service = assistant.service
+    tools = {tool.name: tool for tool in builtin_tools(service)}
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        specs = [tool["function"] for tool in office.own_tools]
-        tools = [types.Tool(name=s["name"], description=s["description"], input_schema=s["parameters"]) for s in specs]
-        return types.ListToolsResult(tools=tools)
+        specs = [tool["function"] for tool in tools.values()]
+        listed = [types.Tool(name=s["name"], description=s["description"], input_schema=s["parameters"]) for s in specs]
+        return types.ListToolsResult(tools=listed)
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         arguments = params.arguments or {}
-        return await anyio.to_thread.run_sync(_call, office, params.name, arguments, abandon_on_cancel=True)
+        return await anyio.to_thread.run_sync(
+            _call, tools, service.model, params.name, arguments, abandon_on_cancel=True
+        )
 
     return Server(
         "llmcam",
         version=version("llmcam"),
-        instructions=f"The user's cameras are: {', '.join(office.desk.cameras.names)}. "
+        instructions=f"The user's cameras are: {', '.join(service.cameras.names)}. "
         "A watch goes on in the background, and list_alerts tells what it has found.",
         on_list_tools=list_tools,
         on_call_tool=call_tool,

@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from ..agents.chat.desk import Cameras
-from ..agents.watching.watch import Watch
+from ..agents.chat.cameras import Cameras
+from ..agents.watch.watch import Watch
 from ..base.errors import LLMCamError
 from ..base.redaction import redact
 from ..core.reports import Notification

@@ -9,14 +9,14 @@ __all__ = ['run_watch', 'rehearse_watch']
 import os
 from typing import Any
 
-from ..agents.watching.grounding import Grounding
-from ..agents.watching.records import interrupted
-from ..agents.watching.rehearsal import checked, rehearse
-from ..agents.watching.starting import channels, revive, watch
+from ..agents.watch.grounding import Grounding
+from ..agents.watch.records import interrupted
+from ..agents.watch.starting import channels, revive, watch
 from .following import follow
 from .naming import split_name
 from .terminal import Terminal
 from ..base.config import config
+from ..core.reading import checked, read_request
 from ..core.reports import Declined
 from ..llm.choose import choose_model
 from ..llm.model import Model
@@ -62,6 +62,6 @@ def rehearse_watch(terminal: Terminal, request: str, camera: str, model: str | N
     "Show how `request` is read. Gives the exit status."
     request, configured = checked(request), config().cameras.get(split_name(camera)[1])
     zones = {name: Zone(name, tuple(points)) for name, points in configured.zones.items()} if configured else {}
-    report = rehearse(request, Grounding(load_detector(weights).labels, zones), model)
+    report = read_request(request, Grounding(load_detector(weights).labels, zones), model)
     terminal.show(report)
     return 2 if isinstance(report, Declined) else 0

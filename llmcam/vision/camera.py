@@ -14,8 +14,8 @@ from typing import Any, Self
 
 from ..base.config import config, setting
 from ..base.errors import LLMCamError
+from ..core.budget import Meter
 from ..core.fc import current_turn
-from ..core.meter import Meter
 from ..llm.choose import choose_model
 from ..llm.model import Model
 from ..llm.vision import Vision

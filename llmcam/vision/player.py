@@ -7,13 +7,13 @@ __all__ = ['Listener', 'Player']
 
 # %% ../../nbs/vision/25_player.ipynb #6a21fdb7
 import atexit
-import logging
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+from ..base.background import broadcast
 from ..base.errors import LLMCamError, one_line
 from ..base.redaction import redact
 from .lookers import LocalLooker, Looker
@@ -21,13 +21,6 @@ from .scene import Scene
 
 # %% ../../nbs/vision/25_player.ipynb #c4fc5646
 Listener = Callable[[Scene | None], None]
-
-
-def _tell(listener: Listener, scene: Scene | None) -> None:
-    try:
-        listener(scene)
-    except Exception as error:
-        logging.getLogger("llmcam").error("A camera's listener failed: %s", one_line(error))
 
 # %% ../../nbs/vision/25_player.ipynb #c513109f
 class _Feed:
@@ -44,7 +37,7 @@ class _Feed:
             if not self.ended:
                 self._listeners.append(listener)
                 return
-        _tell(listener, None)
+        broadcast([listener], None)
 
     def unsubscribe(self, listener: Listener) -> None:
         with self._news, suppress(ValueError):
@@ -57,14 +50,13 @@ class _Feed:
             self._news.notify_all()
         for listener in listeners:
             if not self.ended:
-                _tell(listener, scene)
+                broadcast([listener], scene)
 
     def end(self, reason: str) -> None:
         with self._news:
             self.ended, listeners, self._listeners = self.ended or reason, self._listeners, []
             self._news.notify_all()
-        for listener in listeners:
-            _tell(listener, None)
+        broadcast(listeners, None)
 
     def steady(self, timeout: float = 0) -> bool:
         "Wait until the scene has settled, the camera is known to be blind, or it has ended."

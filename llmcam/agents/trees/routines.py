@@ -5,78 +5,48 @@
 # %% auto #0
 __all__ = ['Routine', 'routine']
 
-# %% ../../../nbs/agents/trees/05_routines.ipynb #5a2f0a1c
+# %% ../../../nbs/agents/trees/05_routines.ipynb #40ec1ef9
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
-import numpy as np
-from py_trees.behaviour import Behaviour
-
 from .outline import borrowed, check_keys, own_keys, values_under
 from .steps import Step, hosted
-from .ticker import Ticker
-from ..watching.life import Life
-from ..watching.records import Record, Spec
-from ..watching.starting import Notify, channels, check_room
-from ..watching.watch import Watch
-from ...base.config import config
+from .ticker import TreeAgent
+from ..watch.records import Record, Spec
+from ..watch.starting import Notify, channels, check_room
+from ..watch.watch import Watch
 from ...base.errors import LLMCamError
 from ...base.words import clipped
-from ...core.fc import form_msgs
-from ...core.meter import Budget, Meter
-from ...core.reports import Listener, Notification, Report
-from ...core.stream import Stream, log_trouble
+from ...core.reports import Listener, log_trouble
 from ...llm.choose import choose_model
 from ...llm.model import Model
-from ...llm.vision import Vision
-from ...vision.camera import Camera
-from ...vision.drawing import jpeg
 from ...vision.sharing import borrow
 
-# %% ../../../nbs/agents/trees/05_routines.ipynb #cd150878
-class _TreeAgent:
-    "An agent whose decisions are a tree's."
-
-    def __init__(self, root: Behaviour, camera: Camera, model: Model, limit: int | None):
-        self.listener: Listener = log_trouble
-        self._vision, self.lookout = Vision(model), Ticker(root, camera, self._confirm, limit)
-        messages = form_msgs([("user", "A routine.")])
-        self.stream = Stream([], messages, model=model, waiter=self.lookout, listener=self._count)
-        self.stream.meter = Meter(model, budget=Budget(config().budget.calls, config().budget.tokens))
-        self.lookout.host.model, self.lookout.host.spend = model, self.stream.meter.spend
-
-    def _confirm(self, image: np.ndarray, question: str) -> bool:
-        return self._vision.confirm(jpeg(image, 768), question, self.stream.meter.spend)
-
-    def _count(self, report: Report) -> None:
-        self.stream.decisions.sent += isinstance(report, Notification)
-        self.listener(report)
-
-# %% ../../../nbs/agents/trees/05_routines.ipynb #7a2c6338
+# %% ../../../nbs/agents/trees/05_routines.ipynb #e5e4d6c2
 @contextmanager
-def _holding(ticker: Ticker, prefix: str, values: dict[str, Any]) -> Iterator[None]:
+def _holding(agent: TreeAgent, prefix: str, values: dict[str, Any]) -> Iterator[None]:
     with ExitStack() as undo:
-        for node in ticker.root.iterate():
+        for node in agent.root.iterate():
             node.setup()
             undo.callback(node.shutdown)
             if isinstance(node, Step):
-                undo.enter_context(hosted(node, ticker.host))
-        check_keys(ticker.root, values)
-        undo.enter_context(own_keys(ticker.root, prefix, values))
-        undo.callback(ticker.halt)
+                undo.enter_context(hosted(node, agent.host))
+        check_keys(agent.root, values)
+        undo.enter_context(own_keys(agent.root, prefix, values))
+        undo.callback(agent.halt)
         yield
 
-# %% ../../../nbs/agents/trees/05_routines.ipynb #55620f8d
+# %% ../../../nbs/agents/trees/05_routines.ipynb #1b80cbbc
 _NOT_RESUMED = "it was interrupted, and a routine is not resumed"
 
 
 class Routine(Watch):
     "A running tree. `routine` makes one."
 
-    def __init__(self, life: Life, model: Model, prefix: str, values: dict[str, Any]):
-        super().__init__(life, model)
+    def __init__(self, prefix: str, values: dict[str, Any], *watch: Any):
         self._prefix, self._values = prefix, values
+        super().__init__(*watch)
 
     @property
     def blackboard(self) -> dict[str, Any]:
@@ -91,7 +61,7 @@ class Routine(Watch):
         "Not for a routine."
         raise LLMCamError("A routine cannot be reworded. Stop it, and start another tree.")
 
-# %% ../../../nbs/agents/trees/05_routines.ipynb #06c066ba
+# %% ../../../nbs/agents/trees/05_routines.ipynb #4da4666f
 def routine(
     tree: Any,  # A py_trees node or `BehaviourTree`, or a list of steps to take in order
     camera: Any = 0,  # As for `watch`
@@ -110,13 +80,11 @@ def routine(
     with ExitStack() as cleanup:
         root = cleanup.enter_context(borrowed(tree))
         opened = cleanup.enter_context(borrow(camera, weights, realtime))
-        agent = _TreeAgent(root, opened, chosen, max_notifications)
-        words = clipped(agent.lookout.plan.words(), 1000) if agent.lookout.plan else ""
+        agent = TreeAgent(root, opened, chosen, max_notifications)
+        words = clipped(agent.planned.plan.words(), 1000)
         spec = Spec(request=words, camera=opened.name, realtime=not opened.stepped, urls=urls, needs=["its tree"])
         cleanup.callback((record := Record(spec, ended=_NOT_RESUMED)).release)
         record.own()
         prefix, values = f"/routine_{record.id}", dict(blackboard or {})
-        cleanup.enter_context(_holding(agent.lookout, prefix, values))
-        life = Life(record, agent, on_report)
-        life.start(callback, cleanup)
-        return Routine(life, chosen, prefix, values)
+        cleanup.enter_context(_holding(agent, prefix, values))
+        return Routine(prefix, values, record, agent, on_report, callback, cleanup)

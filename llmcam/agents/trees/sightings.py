@@ -19,13 +19,13 @@ from py_trees.common import Access, Status
 from pydantic import ValidationError
 
 from .steps import Slow, Step, earlier, fell_back
-from ..watching.questions import close_up
-from ..watching.sights import Sight
-from ..watching.triggers import CameraTrigger
+from ..watch.events import Evidence
+from ..watch.questions import close_up
+from ..watch.triggers import CameraTrigger
 from ...base.errors import LLMCamError
 from ...base.words import listed, span
 from ...core.fn_to_schema import Tool, as_tool
-from ...core.waiting import Event
+from ...core.waiter import Event
 from ...llm.choose import choose_model
 from ...llm.vision import Vision
 from ...vision.drawing import jpeg
@@ -44,7 +44,7 @@ class Sighting:
 
     @classmethod
     def _of(cls, event: Event) -> "Sighting":
-        sight: Sight | None = event.evidence
+        sight: Evidence | None = event.evidence
         things = tuple(thing for thing in sight.scene.things if thing.id in sight.ids) if sight else ()
         label = things[0].label if things else listed(getattr(event.trigger, "labels", ()), "or")
         return cls(event.t, event.time, label, things, event)

@@ -24,7 +24,7 @@ from ...base.errors import LLMCamError, one_line
 from ...base.redaction import redact
 from ...base.words import clipped, span
 from ...core.reports import State
-from ...core.waiting import Event
+from ...core.waiter import Event
 from ...llm.model import Model
 from ...llm.vision import Spend
 from ...vision.scene import Scene

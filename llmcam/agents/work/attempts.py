@@ -17,7 +17,7 @@ from ...base.errors import LLMCamError
 from ...base.words import clipped
 from ...core.fc import complete, form_msgs
 from ...core.fn_to_schema import Tool, function_schema
-from ...llm.model import Failure, Message, Model, Prompt, text_of
+from ...llm.model import Failure, Message, Model, Prompt, calls_in
 from ...memory.progress import State
 
 # %% ../../../nbs/agents/work/00_attempts.ipynb #ddc5f250
@@ -43,14 +43,13 @@ class Deed:
 
 
 def _deeds(messages: Sequence[Message]) -> list[Deed]:
-    results = {message["tool_call_id"]: text_of(message) for message in messages if message["role"] == "tool"}
     deeds = []
-    for made in (made for message in messages for made in message.get("tool_calls") or ()):
+    for made, result in calls_in(messages):
         arguments = {}
         with suppress(ValueError, TypeError):
-            arguments = dict(json.loads(made["function"]["arguments"], strict=False))
-        if made["id"] in results and made["function"]["name"] not in _ENDINGS:
-            deeds.append(Deed(made["function"]["name"], results[made["id"]], arguments))
+            arguments = dict(json.loads(made.arguments, strict=False))
+        if made.name not in _ENDINGS:
+            deeds.append(Deed(made.name, result, arguments))
     return deeds
 
 # %% ../../../nbs/agents/work/00_attempts.ipynb #822446f6

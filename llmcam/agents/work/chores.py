@@ -13,12 +13,12 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ..chat.scope import named_in, on_record
-from ..watching.records import Progress
-from ..watching.rehearsal import checked
+from ..watch.records import Progress
 from .attempts import RECALLING, Attempt
 from .logbook import Logbook
 from ...base.errors import LLMCamError
 from ...base.words import clipped, listed
+from ...core.reading import checked
 from ...core.schedule import deadline
 from ...llm.model import ModelError
 from ...memory.due import Due, due
@@ -53,7 +53,7 @@ def _watches_ending(todo: Todo, book: Logbook) -> str | None:
 
 # %% ../../../nbs/agents/work/02_chores.ipynb #3c5623fc
 def _cameras_of(attempt: Attempt, book: Logbook) -> list[str]:
-    said, names = " ".join(f"{deed.camera} {deed.result}" for deed in attempt.deeds), book.desk.cameras.names
+    said, names = " ".join(f"{deed.camera} {deed.result}" for deed in attempt.deeds), book.service.cameras.names
     return named_in(said, names) or (names if attempt.deeds and len(names) == 1 else [])
 
 
@@ -69,7 +69,7 @@ def _sources_of(attempt: Attempt, book: Logbook) -> list[int]:
 
 def _watches_of(attempt: Attempt, book: Logbook) -> list[str]:
     newest: dict[tuple[str, str], str] = {}
-    for watch in book.desk.watches.values():
+    for watch in book.service.watches.values():
         newest[watch.request, ""] = newest[watch.request, watch.camera.name.lower()] = watch.id
     started = [deed for deed in attempt.deeds if deed.tool == "start_watch" and not deed.failed]
     asked = [(checked(str(deed.arguments["request"])), deed.camera.strip().lower()) for deed in started]

@@ -18,7 +18,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from ..chat.assistant import Assistant, office_of
+from ..chat.assistant import Assistant
 from .chores import Chores
 from .listening import mind_cameras
 from .logbook import Bookmark, Logbook, energy_left, write_pages
@@ -30,7 +30,7 @@ from ...base.files import write_whole
 from ...base.options import Work
 from ...base.redaction import redact
 from ...base.store import Claim, claim
-from ...core.meter import Budget, Meter
+from ...core.budget import Budget, Meter
 from ...memory.journal import Journal, Memory
 from ...memory.seats import Seat
 from ...memory.workspace import Workspace
@@ -79,9 +79,9 @@ class _Rounds:
 
     def __init__(self, assistant: Assistant, clock: Callable[[], datetime], settings: Work):
         self._assistant, self._clock, self._hour = assistant, clock, settings.digest
-        office, self._seats = office_of(assistant), _joined(assistant.workspace, settings.shared)
-        self.book = Logbook(Journal(assistant.journal.folder, clock=clock), office.desk)
-        self.meter = Meter(office.model, budget=Budget(settings.energy), clock=lambda: clock().timestamp())
+        service, self._seats = assistant.service, _joined(assistant.workspace, settings.shared)
+        self.book = Logbook(Journal(assistant.journal.folder, clock=clock), service)
+        self.meter = Meter(service.model, budget=Budget(settings.energy), clock=lambda: clock().timestamp())
         self._chores = [Chores(seat, self.book) for seat in self._seats]
         self._keeper = _Keeper(assistant.workspace.folder / "cycle.json", self.meter)
         self._troubles: dict[str, tuple[str, datetime]] = {}
@@ -177,7 +177,7 @@ class WorkCycle:
             return self._rounds.book.journal.find(kinds=["work", "reflection", "digest"], after_id=before, limit=1000)
 
     def __enter__(self) -> Self:
-        cameras = self._rounds.book.desk.cameras
+        cameras = self._rounds.book.service.cameras
         for name in cameras.names:
             cameras.get(name, play=True)
         held, self._stopping = _take(self._folder), threading.Event()

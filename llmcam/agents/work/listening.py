@@ -11,12 +11,12 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from ..watching.coverage import HEARTBEAT, read_spans
-from ..watching.periods import Period
+from ..watch.coverage import HEARTBEAT, read_spans
+from ..watch.periods import Period
 from .attempts import RECALLING
 from .logbook import Logbook
 from ...base.words import clipped
-from ...llm.model import Message, Model, text_of
+from ...llm.model import Message, Model, calls_in, text_of
 from ...memory.asking import ask
 from ...memory.journal import Memory
 from ...memory.todos import Todos
@@ -32,7 +32,7 @@ def left_over(memory: Memory, conversation: Sequence[Message]) -> str | None:
     words = json.loads(said[1], strict=False) if said else ""
     for message in conversation:
         asked = text_of(message) if message["role"] == "user" else asked
-        tools = [made["function"]["name"] for made in message.get("tool_calls") or ()]
+        tools = [made.name for made, _ in calls_in([message])]
         if asked == words and not _LOOKING.issuperset(tools):
             return None
     return words or None

@@ -14,11 +14,11 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
-from ..chat.desk import Desk
+from ..chat.service import Service
 from ...base.errors import LLMCamError
 from ...base.store import Store
 from ...base.words import clipped
-from ...core.meter import Meter
+from ...core.budget import Meter
 from ...core.reports import Notification
 from ...memory.journal import Journal, Memory
 from ...memory.seats import Seat
@@ -65,7 +65,7 @@ class Logbook:
     "Writes down work, and tells the user."
 
     journal: Journal
-    desk: Desk
+    service: Service
 
     @property
     def store(self) -> Store:
@@ -83,7 +83,7 @@ class Logbook:
     def tell(self, memory: Memory, why: str = "a to-do") -> None:
         "Send `memory` to the user."
         message = Notification(f"memory-{memory.id}", 0, memory.time, memory.text, why=why)
-        self.desk.post(message, memory.camera or "assistant")
+        self.service.post(message, memory.camera or "assistant")
 
 # %% ../../../nbs/agents/work/01_logbook.ipynb #91af1143
 def write_pages(journal: Journal, seats: Sequence[Seat], paged: tuple[int, int]) -> tuple[int, int]:

@@ -10,14 +10,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from ..chat.assistant import Assistant, at_hand, office_of
+from ..chat.assistant import Assistant
+from ..chat.conversation import at_hand
+from ..chat.tools import builtin_tools
 from .attempts import Attempt
 from .digest import digest
 from .listening import CHORE, FACT, left_over, sort_message
 from .logbook import Bookmark, Logbook, energy_left, renewal
 from ...base.times import interval
 from ...base.words import clipped, counted
-from ...core.meter import Meter
+from ...core.budget import Meter
 from ...llm.model import ModelError, Prompt
 from ...memory.embeddings import choose_embedder
 from ...memory.importance import rate
@@ -32,14 +34,13 @@ from ...memory.workspace import Workspace
 # %% ../../../nbs/agents/work/05_phases.ipynb #eea240da
 def make_attempt(attempt: Attempt, assistant: Assistant, meter: Meter, workspace: Workspace, now: datetime) -> None:
     "Let the assistant try, on the account of `meter`."
-    office = office_of(assistant)
-    desk = office.desk
-    own = [tool.replace(role="own") for tool in office.own_tools if tool.name != "add_todo"]
-    tools = {tool.name: tool for tool in (*own, *desk.user_tools)}
+    service = assistant.service
+    own = [tool.replace(role="own") for tool in builtin_tools(service) if tool.name != "add_todo"]
+    tools = {tool.name: tool for tool in (*own, *service.user_tools)}
     notes = KnowledgeBase(workspace.kb, model=meter).bearing_on(attempt.job, now)
-    lines = [f"It is {now.astimezone():%A %d %B %Y, %H:%M}.", f"Cameras: {', '.join(desk.cameras.names)}."]
-    lines += [clipped(desk.list_watches(), 1000), *(f"Note: {clipped(note.body, 400)}" for note in notes)]
-    facts = Prompt("\n".join(lines), "\n".join(at_hand(office)), {"camera": desk.cameras.names})
+    lines = [f"It is {now.astimezone():%A %d %B %Y, %H:%M}.", f"Cameras: {', '.join(service.cameras.names)}."]
+    lines += [clipped(service.list_watches(), 1000), *(f"Note: {clipped(note.body, 400)}" for note in notes)]
+    facts = Prompt("\n".join(lines), "\n".join(at_hand(service)), {"camera": service.cameras.names})
     try:
         attempt.run(meter, list(tools.values()), facts)
     except ModelError:
@@ -108,7 +109,7 @@ def think(book: Logbook, meter: Meter, mark: Bookmark, urgent: bool) -> None:
 def sum_up(book: Logbook, mark: Bookmark, seats: Sequence[Seat]) -> None:
     "Write the digest, and send it."
     now, todos = book.journal.clock(), [todo for seat in seats for todo in seat.todos.read()]
-    memory = digest(book.journal, book.desk.cameras.names, mark.digest_at or now - _DAY, todos)
+    memory = digest(book.journal, book.service.cameras.names, mark.digest_at or now - _DAY, todos)
     mark.digest_at = now
     book.tell(memory, "the daily digest")
 
