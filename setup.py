@@ -17,7 +17,7 @@ setup(
     python_requires=f">={meta['min_python']}",
     packages=find_packages(include=[meta["lib_name"], f"{meta['lib_name']}.*"]),
     include_package_data=False,
-    package_data={meta["lib_name"]: ["py.typed", "app/static/*", "llm/adapter.safetensors"]},
+    package_data={meta["lib_name"]: ["py.typed", "app/static/*", "llm/local/adapter.safetensors"]},
     install_requires=meta["requirements"].split(),
     extras_require={name: packages.split() for name, packages in config["extras"].items()},
     entry_points={"console_scripts": meta["console_scripts"].split()},

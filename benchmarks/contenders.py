@@ -22,15 +22,15 @@ def cpu_seconds():
 
 def run_events(clip, on_scene):
     """Run the real `llmcam events --json` on `clip`, with one more listener on its camera."""
-    from llmcam.app import cli, following
+    from llmcam.app import cli, terminal
 
-    follow_camera = following.follow_camera
+    follow_camera = terminal.follow_camera
 
     def overheard(terminal, camera):
         camera.subscribe(lambda scene: scene and on_scene(scene))
         return follow_camera(terminal, camera)
 
-    following.follow_camera = overheard
+    terminal.follow_camera = overheard
     sys.argv = ["llmcam", "events", "--json", "--camera", str(clip)]
     try:
         cli.main()
@@ -64,7 +64,7 @@ def yolo(note, clip, weights):
 
 
 def decoding(note, clip):
-    from llmcam.vision.files import Video
+    from llmcam.vision.sources.source import Video
 
     video = Video(Path(clip))
     with suppress(EOFError):

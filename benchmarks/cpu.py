@@ -9,8 +9,8 @@ from contenders import people_in
 from workshop import Table
 
 from llmcam import Camera
-from llmcam.vision.files import Video
 from llmcam.vision.scene import iou
+from llmcam.vision.sources.source import Video
 
 CLIPS = ["entry", "idle", "square", "entry-1080p", "idle-1080p", "square-1080p"]
 BASELINES = ["torch", "openvino", "decoding"]

@@ -20,8 +20,7 @@ from llmcam.base.settings import home
 from llmcam.llm.choose import choose_model
 from llmcam.llm.model import call
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.vision.files import Video
-from llmcam.vision.sources import Source
+from llmcam.vision.sources.source import Source, Video
 
 
 class Clock:

@@ -10,8 +10,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from llmcam.memory.knowledge import KnowledgeBase
-from llmcam.memory.librarian import by_words
+from llmcam.memory.knowledge.knowledge import KnowledgeBase
+from llmcam.memory.knowledge.search import by_words
 
 
 def score(path, folder, model=None, show=lambda *what: None):

@@ -15,10 +15,9 @@ from workshop import Table
 
 from llmcam.base.store import Store
 from llmcam.memory.embeddings import LocalEmbedder
-from llmcam.memory.journal import Journal
-from llmcam.memory.memories import Filter
-from llmcam.memory.relevance import embed_missing
-from llmcam.memory.retrieval import Retriever, Weights
+from llmcam.memory.journal.journal import Journal
+from llmcam.memory.journal.memories import Filter
+from llmcam.memory.journal.retrieval import Retriever, Weights, embed_missing
 
 SHARE, SECONDS = 0.9, 0.2  # The targets
 DATA = Path(__file__).parent / "data"

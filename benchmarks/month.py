@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from llmcam.base.store import Store
 from llmcam.base.words import one
-from llmcam.memory.memories import Memory, write_memory
+from llmcam.memory.journal.memories import Memory, write_memory
 
 NOW, DAYS = datetime(2026, 3, 31, 18, tzinfo=UTC), 30
 ROUTINE, USEFUL, SERIOUS = LEVELS = 1, 5, 9

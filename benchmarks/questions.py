@@ -13,7 +13,7 @@ import cv2
 
 from llmcam.llm.vision import Vision
 from llmcam.vision.drawing import jpeg
-from llmcam.vision.places import crop
+from llmcam.vision.tracking.tracks import crop
 
 WHOLE, VISITOR = (0, 0, 1, 1), (0.46, 0, 0.76, 1)
 # A clip or one of ultralytics' photographs, seconds, a box; and questions: "+" is yes, "-" no, "!" a negation.

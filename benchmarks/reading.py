@@ -8,7 +8,7 @@ from pathlib import Path
 from llmcam.agents.watch.grounding import Grounding
 from llmcam.core.fn_to_schema import Tool
 from llmcam.core.reading import read_request
-from llmcam.vision.weights import load_detector
+from llmcam.vision.detection.weights import load_detector
 from llmcam.vision.zones import rectangle
 
 TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}

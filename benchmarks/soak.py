@@ -15,8 +15,8 @@ import psutil
 from llmcam import Camera, watch
 from llmcam.llm.model import call
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.vision.detectors import Detector
-from llmcam.vision.sources import Source
+from llmcam.vision.detection.detectors import Detector
+from llmcam.vision.sources.source import Source
 
 DAY, PERIOD = 86400, 8.4
 YARD = np.random.default_rng(0).integers(60, 160, (9, 16, 3), np.uint8).repeat(10, 0).repeat(10, 1)

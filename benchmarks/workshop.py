@@ -10,10 +10,9 @@ from pathlib import Path
 
 import cv2
 
-from llmcam.base.config import setting
 from llmcam.base.errors import LLMCamError
-from llmcam.base.settings import cache, quiet_dependencies
-from llmcam.vision.files import capture
+from llmcam.base.settings import cache, quiet_dependencies, setting
+from llmcam.vision.sources.source import capture
 
 HERE = Path(__file__).parent
 TIMEOUT = 3600  # Seconds for one child process
@@ -94,7 +93,7 @@ class Workshop:
         return json.loads(path.read_text())
 
     def _weights(self):
-        from llmcam.vision.weights import load_detector
+        from llmcam.vision.detection.weights import load_detector
 
         if not (copy := self.folder / "model.pt").exists():
             if not (path := Path(setting("weights") or cache() / "yolo11n.pt").expanduser()).is_file():

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from llmcam.agents.chat.assistant import Assistant  # noqa: F401
     from llmcam.agents.chat.forgetting import forget  # noqa: F401
     from llmcam.agents.chat.recall import Recall  # noqa: F401
-    from llmcam.agents.watch.starting import resume, watch  # noqa: F401
+    from llmcam.agents.watch.start import resume, watch  # noqa: F401
     from llmcam.agents.watch.watch import Watch  # noqa: F401
     from llmcam.agents.work.cycle import WorkCycle  # noqa: F401
     from llmcam.base.errors import LLMCamError  # noqa: F401
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from llmcam.core.reports import Notification  # noqa: F401
     from llmcam.llm.model import call  # noqa: F401
     from llmcam.llm.scripted import ScriptedModel  # noqa: F401
-    from llmcam.memory.journal import Journal  # noqa: F401
-    from llmcam.memory.knowledge import KnowledgeBase  # noqa: F401
-    from llmcam.memory.workspace import Workspace  # noqa: F401
+    from llmcam.memory.journal.journal import Journal  # noqa: F401
+    from llmcam.memory.knowledge.knowledge import KnowledgeBase  # noqa: F401
+    from llmcam.memory.workspace.workspace import Workspace  # noqa: F401
     from llmcam.vision.camera import Camera  # noqa: F401
-    from llmcam.vision.feeds import Frames  # noqa: F401
+    from llmcam.vision.sources.feeds import Frames  # noqa: F401
 
 # %% ../nbs/00_package.ipynb #03be6256
 _all_ = [
@@ -51,19 +51,19 @@ _all_ = [
     "LLMCamError",
 ]
 _HOMES = {
-    "watch": "agents.watch.starting",
-    "resume": "agents.watch.starting",
+    "watch": "agents.watch.start",
+    "resume": "agents.watch.start",
     "Watch": "agents.watch.watch",
     "Notification": "core.reports",
     "Assistant": "agents.chat.assistant",
     "needs_approval": "core.approval",
     "Camera": "vision.camera",
-    "Frames": "vision.feeds",
-    "Journal": "memory.journal",
+    "Frames": "vision.sources.feeds",
+    "Journal": "memory.journal.journal",
     "Recall": "agents.chat.recall",
     "forget": "agents.chat.forgetting",
-    "KnowledgeBase": "memory.knowledge",
-    "Workspace": "memory.workspace",
+    "KnowledgeBase": "memory.knowledge.knowledge",
+    "Workspace": "memory.workspace.workspace",
     "WorkCycle": "agents.work.cycle",
     "ScriptedModel": "llm.scripted",
     "call": "llm.model",

@@ -15,7 +15,7 @@ import pytest
 from receivers import free_port, until
 
 from llmcam.vision.demo import demo_image
-from llmcam.vision.detectors import Detector
+from llmcam.vision.detection.detectors import Detector
 from llmcam.vision.drawing import jpeg
 
 PASSWORD = "p@ss#w%rd"

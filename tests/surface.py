@@ -13,8 +13,8 @@ import typer
 
 import llmcam
 from llmcam.agents.chat.tools import builtin_tools
-from llmcam.app.api import api
 from llmcam.app.cli import app
+from llmcam.app.web.api import api
 
 PINNED = Path(__file__).with_name("data") / "surface.txt"
 MODULES = {
@@ -27,8 +27,8 @@ MODULES = {
 RETURNED = {  # Users are handed these. Their members are promised, but not their constructors or their homes.
     "llmcam.core.reports": ["Planned", "Declined", "Passed", "Status", "Stopped"],
     "llmcam.vision.scene": ["Scene", "Thing"],
-    "llmcam.memory.memories": ["Memory"],
-    "llmcam.memory.articles": ["Article"],
+    "llmcam.memory.journal.memories": ["Memory"],
+    "llmcam.memory.knowledge.articles": ["Article"],
 }
 NEVER_MADE = {"Watch", "Routine", "Sighting", "LLMCamError"}  # Only their members are promised
 ONLY_MADE = {"Frames", "Ask", "Use", "WaitFor", "Look", "Notify"}  # Only their constructors are

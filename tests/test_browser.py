@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from test_server import Still, echoing
 
 from llmcam.agents.chat.assistant import Assistant
-from llmcam.app.server import serving
+from llmcam.app.web.server import serving
 from llmcam.llm.model import ModelError, call, text_of
 from llmcam.llm.scripted import ScriptedModel
 

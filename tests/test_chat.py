@@ -20,7 +20,7 @@ from fakes import dutiful
 from mcp import Client, MCPError, StdioServerParameters
 
 from llmcam.agents.chat.tools import WatchTools
-from llmcam.app.naming import named_cameras
+from llmcam.app.commands import named_cameras
 from llmcam.core.fn_to_schema import function_schema
 from llmcam.llm.model import call, text_of
 

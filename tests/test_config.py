@@ -1,8 +1,8 @@
 import pytest
 
-from llmcam.base.config import channel_urls, config, setting
 from llmcam.base.errors import LLMCamError
 from llmcam.base.redaction import redact
+from llmcam.base.settings import channel_urls, config, setting
 from llmcam.llm.choose import choose_model
 from llmcam.llm.vision import Vision
 

@@ -18,8 +18,8 @@ from llmcam.core.reports import Notification
 from llmcam.delivery.outbox import outbox
 from llmcam.llm.model import ModelError, call, text_of
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.memory.journal import Journal
-from llmcam.memory.todos import Todos
+from llmcam.memory.journal.journal import Journal
+from llmcam.memory.workspace.todos import Todos
 
 WATER = (call("water_plants"), call("mark_done", result="Watered."))
 

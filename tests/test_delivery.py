@@ -19,11 +19,11 @@ from llmcam.base.errors import LLMCamError
 from llmcam.base.redaction import redact
 from llmcam.base.store import Store, StoreError
 from llmcam.core.reports import Notification, Status, Stopped
-from llmcam.delivery import channels, courier
-from llmcam.delivery.backlog import Backlog
+from llmcam.delivery import channels, sender
 from llmcam.delivery.channels import channel_name, check_url
-from llmcam.delivery.ledger import Delivery, Entry, write_entry
+from llmcam.delivery.messages import Delivery, StoredMessage, write_entry
 from llmcam.delivery.outbox import Outbox, outbox
+from llmcam.delivery.queue import Backlog
 
 JPEG, ODD = b"\xff\xd8 a picture \xff\xd9", "<b>Zoë</b> & 'a dog' %s {x} \\n 🐕"
 
@@ -49,7 +49,7 @@ def post(id, url, **more):
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(courier, "_backoff", lambda failures: 0.02)
+    monkeypatch.setattr(sender, "_backoff", lambda failures: 0.02)
     monkeypatch.setattr("llmcam.delivery.outbox._ROUND_SECONDS", 0.05)
     monkeypatch.setattr(redaction, "_secrets", set())
 
@@ -165,7 +165,7 @@ def test_an_outage_is_told_once_and_order_is_kept(box, receiver, warnings):
 
 
 def test_flush_does_not_wait_for_the_backoff(box, receiver, monkeypatch):
-    monkeypatch.setattr(courier, "_backoff", lambda failures: 3600)
+    monkeypatch.setattr(sender, "_backoff", lambda failures: 3600)
     receiver.down()
     post(box, alert("a"), receiver.url)
     until(lambda: box.history()[0].deliveries[0].attempts)
@@ -201,7 +201,9 @@ def test_a_message_is_given_up_aloud_after_a_week_of_failures(box, receiver, war
         for id, days in {"old": 9, "stale": 8, "young": 6}.items():
             posted = datetime.now(UTC) - timedelta(days=days)
             write_entry(
-                db, box.store.folder, Entry(id, posted, "w", "garden", alert(id), (Delivery.to_url(receiver.url),))
+                db,
+                box.store.folder,
+                StoredMessage(id, posted, "w", "garden", alert(id), (Delivery.to_url(receiver.url),)),
             )
     box.start()
     until(lambda: any("Gave up 2 messages" in line and "404" in line for line in warnings()))
@@ -303,7 +305,7 @@ outbox().flush()
 def test_the_queue_in_memory_is_bounded(warnings):
     backlog = Backlog(Store(), limit=3)
     for id in "abcdef":
-        backlog.hold(Entry(id, datetime.now(UTC), "w", "garden", alert(id), (Delivery.to_callback("w"),)))
+        backlog.hold(StoredMessage(id, datetime.now(UTC), "w", "garden", alert(id), (Delivery.to_callback("w"),)))
     assert [job.entry.id for job in backlog.jobs()] == list("def") and len(warnings()) == 1
 
 

@@ -11,7 +11,7 @@ import pytest
 import typer
 
 from llmcam.app.cli import app
-from llmcam.base.config import config
+from llmcam.base.settings import config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -11,11 +11,11 @@ from llmcam.app import doctor
 from llmcam.app.doctor import checkup
 from llmcam.base.store import Store
 from llmcam.core.reports import Status
-from llmcam.delivery.ledger import Delivery, Entry, write_entry
+from llmcam.delivery.messages import Delivery, StoredMessage, write_entry
 from llmcam.llm.model import call
 from llmcam.vision.demo import demo_image
-from llmcam.vision.detectors import Detector
-from llmcam.vision.weights import load_detector
+from llmcam.vision.detection.detectors import Detector
+from llmcam.vision.detection.weights import load_detector
 
 
 class SeesADog(Detector):
@@ -115,7 +115,9 @@ def test_undelivered_messages_are_counted():
     delivery = Delivery.to_url("json://me:hunter2@hooks.invalid/a")
     with Store().transaction() as db:
         write_entry(
-            db, Store().folder, Entry("1", datetime.now(UTC), "watch", "door", Status(0, "blind", "Dark."), (delivery,))
+            db,
+            Store().folder,
+            StoredMessage("1", datetime.now(UTC), "watch", "door", Status(0, "blind", "Dark."), (delivery,)),
         )
     outbox = findings()["outbox"]
     assert not outbox.ok

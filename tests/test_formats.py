@@ -15,9 +15,9 @@ from llmcam.core.fc import form_msgs
 from llmcam.core.fn_to_schema import function_schema
 from llmcam.core.notification import StreamThread
 from llmcam.core.reading import read_request, wait_for_tool
-from llmcam.llm import hub
-from llmcam.llm.embedded import EmbeddedModel
-from llmcam.llm.formats import Format, ShortFormat
+from llmcam.llm.local import hub
+from llmcam.llm.local.embedded import EmbeddedModel
+from llmcam.llm.local.formats import Format, ShortFormat
 from llmcam.llm.model import Reply
 
 llguidance = pytest.importorskip("llguidance")

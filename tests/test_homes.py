@@ -12,9 +12,9 @@ from test_cli import lines, llmcam
 
 from llmcam import Assistant, Journal, KnowledgeBase, ScriptedModel, WorkCycle, Workspace, call, forget, resume
 from llmcam.agents.chat.goals import Goals
-from llmcam.base.config import config
+from llmcam.base.settings import config
 from llmcam.base.store import Store
-from llmcam.memory.todos import Todos
+from llmcam.memory.workspace.todos import Todos
 
 
 @pytest.fixture(autouse=True, params=sorted(HOMES.iterdir()), ids=lambda folder: folder.name)

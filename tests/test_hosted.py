@@ -8,9 +8,9 @@ from openai_server import Invalid, check_request, check_response_request, error
 from llmcam.base.errors import LLMCamError
 from llmcam.core.fc import complete, form_msgs
 from llmcam.core.fn_to_schema import function_schema
-from llmcam.llm.hosted import DEFAULT_MODEL, HostedModel
+from llmcam.llm.hosted.model import DEFAULT_MODEL, HostedModel
+from llmcam.llm.hosted.wire import write_request
 from llmcam.llm.model import Call, ModelError, Reply, call
-from llmcam.llm.responses import write_request
 
 HELLO = [{"role": "user", "content": "Hello"}]
 AT_ONCE = {"Retry-After": "0"}
@@ -70,7 +70,7 @@ def test_half_an_emoji_or_a_password_in_a_call_does_not_end_the_conversation(ser
 
 def test_a_server_that_lists_null_has_no_model(serve_model, monkeypatch):
     serve_model(lambda body: "Hi.")
-    monkeypatch.setattr("llmcam.llm.hosted.persist", lambda request, deadline: {"object": "list", "data": None})
+    monkeypatch.setattr("llmcam.llm.hosted.model.persist", lambda request, deadline: {"object": "list", "data": None})
     assert "Load one" in failure(HostedModel())
 
 

@@ -14,18 +14,16 @@ from llmcam.base import store as schema
 from llmcam.base.errors import LLMCamError
 from llmcam.base.store import Store
 from llmcam.core.reports import Notification, Status
-from llmcam.delivery.ledger import Delivery, Entry, read_history, read_waiting, write_entry
-from llmcam.delivery.retention import prune
+from llmcam.delivery.messages import Delivery, StoredMessage, prune, read_history, read_waiting, write_entry
 from llmcam.llm.choose import choose_model
 from llmcam.llm.model import ModelError
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.memory import retrieval
 from llmcam.memory.embeddings import Embedder, choose_embedder
-from llmcam.memory.forgetting import erase
-from llmcam.memory.importance import rate
-from llmcam.memory.journal import Journal
-from llmcam.memory.reflection import reflect
-from llmcam.memory.relevance import embed_missing
+from llmcam.memory.journal import retrieval
+from llmcam.memory.journal.journal import Journal
+from llmcam.memory.journal.memories import erase
+from llmcam.memory.journal.reflection import rate, reflect
+from llmcam.memory.journal.retrieval import embed_missing
 
 NOW = datetime(2026, 3, 10, 12).astimezone()
 
@@ -70,7 +68,7 @@ def snapshot(home, name):
 def post(store, report, camera, posted=NOW):
     with store.transaction() as db:
         id = getattr(report, "id", "notice")
-        write_entry(db, store.folder, Entry(id, posted, "w", camera, report, (Delivery.to_callback("w"),)))
+        write_entry(db, store.folder, StoredMessage(id, posted, "w", camera, report, (Delivery.to_callback("w"),)))
 
 
 def sightings(journal, days_ago=0, camera="door", label="person"):
@@ -181,7 +179,7 @@ def test_vectors_are_made_late_and_once_for_each_embedder():
 def test_a_backlog_does_not_hold_up_a_search(monkeypatch):
     monkeypatch.setattr(retrieval, "_EMBED_SECONDS", 0)
     journal = opened(embedder := Letters())
-    for text in ["The ladder is in the loft.", *(f"Entry {number}." for number in range(40))]:
+    for text in ["The ladder is in the loft.", *(f"StoredMessage {number}." for number in range(40))]:
         journal.add(text)
     assert journal.search("ladder")[0].id == 1 and len(embedder.seen) == 17
     assert [embed_missing(Store(), embedder, 60) for _ in range(2)] == [25, 0]
@@ -221,7 +219,7 @@ def test_the_providers_embeddings(works, monkeypatch, caplog):
 
 def test_adding_and_quick_searches_import_no_model():
     code = """import sys
-from llmcam.memory.journal import Journal
+from llmcam.memory.journal.journal import Journal
 Journal().add("A cat."); assert Journal().search("cat", quick=True)
 print(*{"torch", "openvino", "tokenizers", "huggingface_hub", "openai"} & set(sys.modules))"""
     assert python(code).strip() == ""
@@ -318,7 +316,7 @@ def test_the_local_embedder_needs_no_torch(monkeypatch):
     if choose_embedder() is None:
         pytest.skip("needs the extra 'local'")
     code = """import sys
-from llmcam.memory.journal import Journal
+from llmcam.memory.journal.journal import Journal
 journal = Journal()
 for text in ("The passports are in the desk.", "A truck arrived.", "Milk is low."): journal.add(text)
 print(journal.search("travel documents")[0].id, "torch" in sys.modules)"""

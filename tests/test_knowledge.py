@@ -15,15 +15,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmcam.agents.chat.assistant import Assistant
-from llmcam.app.server import serving
+from llmcam.app.web.server import serving
 from llmcam.base.errors import LLMCamError
 from llmcam.llm.model import ModelError
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.memory import librarian
-from llmcam.memory.articles import Article, parsed, written
 from llmcam.memory.embeddings import Embedder
-from llmcam.memory.knowledge import KnowledgeBase
-from llmcam.memory.wording import cleaned
+from llmcam.memory.keywords import cleaned
+from llmcam.memory.knowledge import search as searching
+from llmcam.memory.knowledge.articles import Article, parsed, written
+from llmcam.memory.knowledge.knowledge import KnowledgeBase
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 GATE = (
@@ -184,7 +184,7 @@ def test_a_note_outlives_its_process(shelf):
     program = f"""if True:
         import os, time
         from llmcam.llm.scripted import ScriptedModel
-        from llmcam.memory.knowledge import KnowledgeBase
+        from llmcam.memory.knowledge.knowledge import KnowledgeBase
         slow = ScriptedModel(lambda messages: time.sleep(600))
         KnowledgeBase({str(knowledge.folder)!r}, model=slow).create("The shed has a saw.")
         os._exit(0)"""
@@ -227,7 +227,7 @@ def test_embeddings_find_what_the_model_misses(shelf, monkeypatch, answer, title
             self.seen += texts
             return [[1, 0] if "zither" in text or "instrument" in text else [0, 1] for text in texts]
 
-    monkeypatch.setattr(librarian, "choose_embedder", Musical)
+    monkeypatch.setattr(searching, "choose_embedder", Musical)
     knowledge = shelf(then=answer, gate=GATE, loft="body: The zither is up there.")
     for _ in range(2):
         assert [article.title for article in knowledge.search("instrument")] == titles

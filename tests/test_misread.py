@@ -12,7 +12,7 @@ from conftest import SHARED
 from llmcam.agents.watch.grounding import Grounding
 from llmcam.core.reading import read_request
 from llmcam.llm.choose import choose_model
-from llmcam.vision.weights import load_detector
+from llmcam.vision.detection.weights import load_detector
 
 pytestmark = pytest.mark.full
 

@@ -20,20 +20,19 @@ from llmcam import Assistant, Camera, LLMCamError, resume, watch
 from llmcam.agents.chat.forgetting import forget
 from llmcam.agents.chat.recall import Recall
 from llmcam.agents.watch import recorder
-from llmcam.agents.watch.coverage import Span
-from llmcam.agents.watch.periods import find_period, moment
+from llmcam.agents.watch.coverage import Span, find_period, moment
 from llmcam.agents.watch.recorder import recording
 from llmcam.agents.watch.records import Progress, Record, Spec
 from llmcam.agents.watch.triggers import CameraPlan
-from llmcam.app.api import api
+from llmcam.app.web.api import api
 from llmcam.base.store import Store, StoreError
+from llmcam.delivery.messages import prune
 from llmcam.delivery.outbox import outbox
-from llmcam.delivery.retention import prune
-from llmcam.llm.embedded import EmbeddedModel
+from llmcam.llm.local.embedded import EmbeddedModel
 from llmcam.llm.model import Reply, call, text_of
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.memory.journal import Journal
-from llmcam.memory.seats import Seat
+from llmcam.memory.journal.journal import Journal
+from llmcam.memory.workspace.workspace import Member
 from llmcam.vision.demo import demo_image
 
 NOW = datetime(2026, 3, 4, 15, 30).astimezone()  # A Wednesday
@@ -177,7 +176,7 @@ def test_after_a_crash_the_watched_time_ends_where_the_record_does():
         from fakes import *
         from receivers import until
         from llmcam import watch
-        from llmcam.memory.journal import Journal
+        from llmcam.memory.journal.journal import Journal
         def story():
             yield from visits(1)
             until(lambda: Journal().count(kinds=["departure"]))
@@ -365,7 +364,7 @@ def test_what_is_forgotten_is_gone_from_every_answer(home, tmp_path, arguments):
     with Assistant({"porch": tmp_path}, model=ScriptedModel(then=agents(None))) as assistant:
         assistant.journal.search = journal().search  # By words: no embedding model
         for memory in old[0], *journal().find(kinds=["reflection"]):
-            Seat(assistant.workspace).write_day(assistant.journal, memory.time.date())
+            Member(assistant.workspace).write_day(assistant.journal, memory.time.date())
         page = TestClient(api(assistant))
 
         def everything():

@@ -17,11 +17,13 @@ from test_vision_camera import OneCup
 from llmcam import Assistant, Camera, LLMCamError, watch
 from llmcam.agents.watch.events import changes
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.vision import cluster, lookers, roaming, sources
+from llmcam.vision import pipeline
+from llmcam.vision.cluster import actors, failover
+from llmcam.vision.cluster.failover import Handover
+from llmcam.vision.cluster.node import Link, Lost, Station
 from llmcam.vision.demo import _house, demo_image
-from llmcam.vision.detectors import Detector
-from llmcam.vision.handover import Handover
-from llmcam.vision.stations import Link, Lost, Station
+from llmcam.vision.detection.detectors import Detector
+from llmcam.vision.sources import source as sources
 
 
 @cache
@@ -68,8 +70,8 @@ class Node(Link):
 def nodes(monkeypatch):
     both = [Node("first"), Node("second")]
     monkeypatch.delenv("LLMCAM_WEIGHTS", raising=False)
-    monkeypatch.setattr(cluster, "join", lambda address: SimpleNamespace(offer=lambda lost: both))
-    monkeypatch.setattr(lookers, "load_detector", lambda weights: Figures())
+    monkeypatch.setattr(actors, "join", lambda address: SimpleNamespace(offer=lambda lost: both))
+    monkeypatch.setattr(pipeline, "load_detector", lambda weights: Figures())
     monkeypatch.setattr(sources, "demo_image", painted)
     return both
 
@@ -149,7 +151,7 @@ def test_with_no_node_left_a_live_camera_stays_blind_until_one_comes(nodes, tmp_
 
 
 def test_with_no_node_left_a_recording_fails(nodes, monkeypatch):
-    monkeypatch.setattr(roaming, "_STEPPED_WAIT", 0.05)
+    monkeypatch.setattr(failover, "_STEPPED_WAIT", 0.05)
     nodes[1].station = None
     played(camera := Camera("demo", realtime=False, cluster="x:1"), 1, lambda: setattr(nodes[0], "station", None))
     assert camera.failed and "no other could take it" in camera.ended
@@ -183,7 +185,7 @@ def test_a_node_gets_the_weights_file(nodes, monkeypatch, tmp_path):
     monkeypatch.setenv("LLMCAM_CACHE", str(tmp_path / "cache"))
     (tmp_path / "mine.pt").write_bytes(b"weights")
     loaded = []
-    monkeypatch.setattr(lookers, "load_detector", lambda path: loaded.append(path) or Figures())
+    monkeypatch.setattr(pipeline, "load_detector", lambda path: loaded.append(path) or Figures())
     Camera("demo", weights=tmp_path / "mine.pt", cluster="x:1").close()
     [path] = loaded
     assert path.is_relative_to(tmp_path / "cache") and (path.name, path.read_bytes()) == ("mine.pt", b"weights")
@@ -218,7 +220,7 @@ def test_the_setting_and_the_argument(nodes, home, monkeypatch):
 
 
 def test_without_the_extra(monkeypatch):
-    monkeypatch.setattr(cluster, "_joined", [])
+    monkeypatch.setattr(actors, "_joined", [])
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(LLMCamError, match=r"\[cluster\].* pip install"):
         Camera("demo", cluster="127.0.0.1:1")
@@ -227,7 +229,7 @@ def test_without_the_extra(monkeypatch):
 @pytest.mark.parametrize("address", ["head", "local", "head:99999", "ray://me:secret@head:10001", "a b:1", "x" * 999])
 def test_a_malformed_address_is_refused_and_not_repeated(address):
     with pytest.raises(LLMCamError, match="^A cluster's address is HOST:PORT") as refusal:
-        cluster._knock(address)
+        actors._knock(address)
     assert "secret" not in str(refusal.value)
 
 

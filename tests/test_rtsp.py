@@ -15,7 +15,7 @@ from receivers import until
 
 from llmcam import watch
 from llmcam.core.reports import Notification, Status
-from llmcam.vision.opening import open_source
+from llmcam.vision.sources.opening import open_source
 
 pytestmark = pytest.mark.full
 
@@ -74,7 +74,7 @@ def test_a_late_camera_is_waited_for_and_may_change_its_resolution(server, tmp_p
 
 
 def test_cameras_that_stall_while_opening_hold_up_no_other(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("llmcam.vision.streams.TIMEOUT", 120)
+    monkeypatch.setattr("llmcam.vision.sources.streams.TIMEOUT", 120)
     server.start(*pattern(tmp_path, "320x180"))
     with ExitStack() as stack:
         mute = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -91,7 +91,7 @@ def test_the_password_shows_nowhere(server, tmp_path, state):
     if state != "off":
         server.start(*pattern(tmp_path, "320x180"))
     code = """import logging, sys, traceback
-from llmcam.vision.opening import open_source
+from llmcam.vision.sources.opening import open_source
 logging.basicConfig(level=logging.DEBUG)
 try: source = open_source(sys.argv[1]); print("Opened", source, source.name); source.close()
 except Exception: traceback.print_exc()"""

@@ -18,7 +18,7 @@ import requests
 from fakes import Storyboard, dutiful, scene, visits
 
 from llmcam.agents.chat.assistant import Assistant
-from llmcam.app.server import serve, serving
+from llmcam.app.web.server import serve, serving
 from llmcam.base.errors import LLMCamError
 from llmcam.llm.model import ModelError, text_of
 from llmcam.llm.scripted import ScriptedModel

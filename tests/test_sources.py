@@ -22,18 +22,18 @@ from receivers import free_port, until
 from llmcam import watch
 from llmcam.base.errors import LLMCamError
 from llmcam.base.redaction import redact
-from llmcam.vision import streams
 from llmcam.vision.camera import Camera
 from llmcam.vision.drawing import jpeg
-from llmcam.vision.feeds import Frames
-from llmcam.vision.network import Address, _take_jpeg
-from llmcam.vision.opening import open_source
 from llmcam.vision.sharing import borrow
+from llmcam.vision.sources import streams
+from llmcam.vision.sources.feeds import Frames
+from llmcam.vision.sources.network import Address, _take_jpeg
+from llmcam.vision.sources.opening import open_source
 
 
 @pytest.fixture(autouse=True)
 def short_grace(monkeypatch):
-    monkeypatch.setattr("llmcam.vision.sight._GRACE", 0.5)
+    monkeypatch.setattr("llmcam.vision.blindness._GRACE", 0.5)
 
 
 @contextmanager
@@ -150,7 +150,7 @@ def test_what_is_no_http_camera():
 @pytest.mark.full
 @pytest.mark.parametrize("path", ["snapshot", "mjpeg"])
 def test_an_http_camera_comes_late_alerts_stalls_and_returns_smaller(path, monkeypatch):
-    monkeypatch.setattr("llmcam.vision.network.TIMEOUT", 1)
+    monkeypatch.setattr("llmcam.vision.sources.network.TIMEOUT", 1)
     port = free_port()
     with watching(f"http://admin:{PASSWORD}@127.0.0.1:{port}/{path}", patient=True) as running:
         camera = running.camera
@@ -235,7 +235,7 @@ def test_frames_at_a_given_rate():
 
 
 def test_a_live_iterator_builds_no_backlog_and_is_blind_when_it_stalls(monkeypatch):
-    monkeypatch.setattr("llmcam.vision.feeds.TIMEOUT", 1)
+    monkeypatch.setattr("llmcam.vision.sources.feeds.TIMEOUT", 1)
     stalled, go_on = threading.Event(), threading.Event()
 
     def frames():
@@ -273,7 +273,7 @@ def test_configured_cameras_and_weights(home, monkeypatch):
     settings = '[models]\nweights = "filed"\n[cameras.door]\nsource = "demo"\nzones.mat = [[0, 0], [1, 0], [1, 1]]'
     (home / "llmcam.toml").write_text(settings)
     loaded = []
-    monkeypatch.setattr("llmcam.vision.weights._load", lambda name: loaded.append(name) or Magenta())
+    monkeypatch.setattr("llmcam.vision.detection.weights._load", lambda name: loaded.append(name) or Magenta())
     monkeypatch.delenv("LLMCAM_WEIGHTS", raising=False)
     with borrow("door") as camera:
         assert (camera.name, camera.source, list(camera.zones)) == ("door", "door", ["mat"])

@@ -7,9 +7,9 @@ import pytest
 
 from llmcam.base.errors import LLMCamError
 from llmcam.base.times import clock, duration, interval, weekdays
-from llmcam.memory.articles import Article
-from llmcam.memory.due import due, names_a_time
-from llmcam.memory.occasions import bearing
+from llmcam.memory.knowledge.articles import Article
+from llmcam.memory.knowledge.occasions import bearing
+from llmcam.memory.workspace.due import due, names_a_time
 
 NOW = datetime(2026, 3, 4, 15, 30).astimezone()  # A Wednesday
 

@@ -4,14 +4,14 @@ from datetime import datetime
 
 import pytest
 
-from llmcam.base.config import config
 from llmcam.base.errors import LLMCamError
-from llmcam.memory.due import due
-from llmcam.memory.journal import Journal
-from llmcam.memory.lists import decoded, items
-from llmcam.memory.seats import Seat
-from llmcam.memory.todos import Todos
-from llmcam.memory.workspace import Workspace
+from llmcam.base.settings import config
+from llmcam.memory.journal.journal import Journal
+from llmcam.memory.members import Member
+from llmcam.memory.workspace.due import due
+from llmcam.memory.workspace.lists import decoded, items
+from llmcam.memory.workspace.todos import Todos
+from llmcam.memory.workspace.workspace import Workspace
 
 MONDAY = datetime(2026, 3, 2, 12).astimezone()
 
@@ -104,9 +104,9 @@ def test_the_own_workspace_is_private_and_a_shared_one_keeps_its_permissions(tmp
     own, journal = Workspace(), Journal(clock=lambda: MONDAY)
     shared = Workspace(tmp_path / "team")
     journal.add("<img src=x> ![](http://localhost/x)")
-    for seat in Seat(own), Seat(shared, own):
-        seat.write_day(journal, MONDAY.date())
-        assert sorted(path.name for path in seat.workspace.folder.iterdir()) == ["kb", "memory", "todos"]
+    for member in Member(own), Member(shared, own):
+        member.write_day(journal, MONDAY.date())
+        assert sorted(path.name for path in member.workspace.folder.iterdir()) == ["kb", "memory", "todos"]
     [page] = own.memory.iterdir()
     assert [stat.S_IMODE(path.stat().st_mode) for path in (own.folder, shared.folder)] == [0o700, 0o775]
     assert not page.stat().st_mode & 0o222 and r"\<img src=x> !\[]" in page.read_text()

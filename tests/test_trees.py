@@ -21,7 +21,7 @@ from llmcam.agents.trees.sightings import inboxes
 from llmcam.llm.model import ModelError, text_of
 from llmcam.llm.scripted import ScriptedModel
 from llmcam.llm.vision import Vision
-from llmcam.memory.journal import Journal
+from llmcam.memory.journal.journal import Journal
 
 
 def lingers(seconds=10):

@@ -13,15 +13,16 @@ import numpy as np
 import pytest
 
 from llmcam.base.errors import LLMCamError
-from llmcam.vision import streams, weights
 from llmcam.vision.camera import Camera
-from llmcam.vision.conversion import agreement
 from llmcam.vision.demo import demo_image
-from llmcam.vision.detectors import Detector, OpenVINODetector, UltralyticsDetector
+from llmcam.vision.detection import weights
+from llmcam.vision.detection.conversion import agreement
+from llmcam.vision.detection.detectors import Detector, OpenVINODetector, UltralyticsDetector
 from llmcam.vision.drawing import save_snapshot
-from llmcam.vision.files import Video
 from llmcam.vision.scene import iou
 from llmcam.vision.sharing import borrow
+from llmcam.vision.sources import streams
+from llmcam.vision.sources.source import Video
 
 
 class OneCup(Detector):
@@ -108,7 +109,7 @@ def test_an_unplugged_webcam_is_blind_and_comes_back(monkeypatch):
     plugged, heard = threading.Event(), queue.Queue()
     monkeypatch.setattr(streams, "capture", lambda index, timeout: Webcam(plugged))
     monkeypatch.setattr(streams.Live, "stale_after", 0.3)
-    monkeypatch.setattr("llmcam.vision.sight._GRACE", 0.3)
+    monkeypatch.setattr("llmcam.vision.blindness._GRACE", 0.3)
     with pytest.raises(LLMCamError, match="Cannot open webcam 0"):
         Camera(0, weights=OneCup())
 
@@ -166,7 +167,7 @@ def test_a_program_that_never_closes_its_webcam_exits_cleanly():
     program = """
 import atexit, threading, cv2, numpy as np
 atexit.register(lambda: print(threading.active_count()))
-from llmcam.vision import opening, streams
+from llmcam.vision.sources import opening, streams
 streams.video_pictures = lambda *_: (cv2.blur(np.zeros((300, 300, 3), np.uint8), (9, 9)) for _ in iter(int, 1))
 opening.open_source(0)
 """

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from llmcam.agents.watch.events import changes
-from llmcam.vision.detectors import Detector
+from llmcam.vision.detection.detectors import Detector
 from llmcam.vision.pipeline import Pipeline
 from llmcam.vision.scene import area
 

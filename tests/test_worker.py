@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from llmcam.llm.local.worker import Worker
 from llmcam.llm.model import ModelError
-from llmcam.llm.worker import Worker
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs niceness and signals")
 THINKER = f"{__name__}:Thinker"
@@ -77,7 +77,8 @@ def test_it_outlives_a_ctrl_c():
 
 
 def test_it_ends_in_mid_thought_when_its_parent_is_killed():
-    code = f"import sys; sys.path = {sys.path}; from llmcam.llm.worker import Worker; Worker({THINKER!r}).call('hang')"
+    code = f"import sys; sys.path = {sys.path}; from llmcam.llm.local.worker import Worker\n"
+    code += f"Worker({THINKER!r}).call('hang')"
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as parent:
         child = psutil.Process(int(parent.stderr.readline()))
         parent.kill()
@@ -93,7 +94,7 @@ def test_it_ends_in_mid_thought_when_its_parent_is_killed():
 @pytest.mark.full
 def test_the_embedded_model_gives_way_and_comes_back_after_a_crash():
     pytest.importorskip("llguidance")
-    from llmcam.llm.embedded import EmbeddedModel
+    from llmcam.llm.local.embedded import EmbeddedModel
     from llmcam.llm.model import Prompt
 
     def capital(country):
@@ -111,7 +112,7 @@ def test_the_embedded_model_gives_way_and_comes_back_after_a_crash():
 
 
 def test_preparing_downloads_nothing(monkeypatch):
-    from llmcam.llm import embedded
+    from llmcam.llm.local import embedded
 
     fetched = []
     monkeypatch.setattr(embedded, "converted", lambda *arguments: fetched.append(arguments))

@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 from llguidance import LLMatcher, LLTokenizer
 
-from llmcam.agents.chat.drafting import goal_tools
+from llmcam.agents.chat.goal_plans import goal_tools
 from llmcam.agents.chat.service import Service
 from llmcam.agents.chat.tools import builtin_tools
 from llmcam.agents.watch.triggers import CameraPlan
@@ -25,9 +25,9 @@ from llmcam.base.times import interval
 from llmcam.core.agent import Agent
 from llmcam.core.fn_to_schema import Tool, function_schema
 from llmcam.core.reading import decline_tool, tool_choices, wait_for_tool
-from llmcam.llm.formats import ShortFormat, as_answer
+from llmcam.llm.local.formats import ShortFormat, as_answer
+from llmcam.llm.local.notation import read_plan
 from llmcam.llm.model import Prompt
-from llmcam.llm.notation import read_plan
 from llmcam.llm.scripted import ScriptedModel
 from training.data import Block, read_blocks
 

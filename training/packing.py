@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from llmcam.llm.formats import as_answer, as_input
+from llmcam.llm.local.formats import as_answer, as_input
 from training.data import Block, Exchange
 
 Encode = Callable[[str], list[int]]

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from llmcam.llm.hub import download
+from llmcam.llm.local.hub import download
 from training.data import read_blocks
 from training.lora import SCALE, adapt
 from training.packing import Group, rows, tensors

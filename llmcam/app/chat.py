@@ -17,8 +17,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 
 from ..agents.chat.assistant import Assistant
 from ..agents.chat.forgetting import TYPED, forgetting_mark
-from .following import follow
-from .terminal import Terminal, Terminated
+from .terminal import Terminal, Terminated, follow
 from ..base.errors import LLMCamError
 from ..base.redaction import redact
 from ..base.settings import home

@@ -15,17 +15,24 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ..base.config import config
 from ..base.errors import LLMCamError
 from ..base.redaction import redact
-from ..base.settings import home
+from ..base.settings import config, home
 from ..base.store import Store, StoreError
 from ..base.words import clipped
 from ..core.reports import Notification
-from .backlog import Backlog, Job
-from .courier import Callback, Couriers
-from .ledger import Delivery, Entry, Message, drop_waiting, read_history, set_aside, write_entry
-from .retention import prune
+from llmcam.delivery.messages import (
+    Delivery,
+    Message,
+    StoredMessage,
+    drop_waiting,
+    prune,
+    read_history,
+    set_aside,
+    write_entry,
+)
+from .queue import Backlog, Job
+from .sender import Callback, Couriers
 
 # %% ../../nbs/delivery/05_outbox.ipynb #f3ec33f4
 _ROUND_SECONDS, _PRUNE_SECONDS = 3, 300
@@ -110,7 +117,7 @@ class Outbox:
             deliveries.append(callback)
         id = report.id if isinstance(report, Notification) else uuid.uuid4().hex
         camera = redact(camera).encode(errors="replace").decode()
-        entry = Entry(id, datetime.now(UTC), watch, camera, report, tuple(deliveries))
+        entry = StoredMessage(id, datetime.now(UTC), watch, camera, report, tuple(deliveries))
         try:
             with self.store.transaction() as db:
                 if write_entry(db, self.store.folder, entry) and also:
@@ -135,7 +142,7 @@ class Outbox:
         "Try at once, and for up to `timeout` seconds. Return a line for each delivery that still waits."
         return _flush(self._backlog, self._couriers, timeout, watch)
 
-    def history(self, limit: int = 50, watch: str | None = None) -> list[Entry]:
+    def history(self, limit: int = 50, watch: str | None = None) -> list[StoredMessage]:
         "The last `limit` alerts and notices, newest last, with how their deliveries stand."
         return read_history(self.store, limit, watch)
 

@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from ..watch.recorder import Recorder, recording
-from ...base.config import config
 from ...base.errors import LLMCamError, suggest
+from ...base.settings import config
 from ...base.store import Store
 from ...base.words import clipped
 from ...vision.camera import Camera

@@ -18,10 +18,9 @@ from ...base.settings import home
 from ...base.store import Store
 from ...base.times import duration
 from ...base.words import clipped
-from ...memory.forgetting import erase
-from ...memory.journal import Journal
-from ...memory.seats import Seat
-from ...memory.workspace import Workspace
+from ...memory.journal.journal import Journal
+from ...memory.journal.memories import erase
+from ...memory.workspace.workspace import Member, Workspace
 
 # %% ../../../nbs/agents/chat/05_forgetting.ipynb #81e8c3d0
 EVER = datetime(9000, 1, 1, tzinfo=UTC)
@@ -66,5 +65,5 @@ def forget(*, before: datetime | None = None, camera: str | None = None) -> int:
     except OSError as error:
         raise LLMCamError(f"Cannot write {error.filename}: {error.strerror}. Mend that, and forget again.") from None
     finally:
-        Seat(Workspace()).rewrite_days(Journal())
+        Member(Workspace()).rewrite_days(Journal())
     return forgotten

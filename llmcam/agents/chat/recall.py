@@ -13,10 +13,10 @@ from functools import partial
 from typing import Literal
 
 from .scope import Archive, Scope
-from ..watch.periods import Period, moment
+from ..watch.coverage import Period, moment
 from ...base.words import clipped, counted, listed, one
-from ...memory.journal import Journal, Memory
-from ...vision.tracks import MOVERS
+from ...memory.journal.journal import Journal, Memory
+from ...vision.tracking.tracks import MOVERS
 
 # %% ../../../nbs/agents/chat/04_recall.ipynb #4a5741a6
 _SHOWN = 5

@@ -14,14 +14,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from ..watch.coverage import Span, caveats, read_spans, short_name
-from ..watch.periods import Period, find_period
-from ..watch.vocabulary import Vocabulary
+from ..watch.coverage import Period, Span, caveats, find_period, read_spans, short_name
+from ..watch.grounding import Vocabulary
 from ...base.errors import LLMCamError, suggest
 from ...base.store import Store
 from ...base.words import clipped
-from ...memory.journal import Journal, Memory
-from ...memory.memories import Filter
+from ...memory.journal.journal import Journal, Memory
+from ...memory.journal.memories import Filter
 
 # %% ../../../nbs/agents/chat/03_scope.ipynb #8f1335f1
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from .cameras import Cameras
-from ..watch.starting import Notify, channels, resume, start
+from ..watch.start import Notify, channels, resume, start
 from ..watch.triggers import CameraPlan
 from ..watch.watch import Watch
 from ...base.background import broadcast
@@ -24,9 +24,9 @@ from ...core.reports import Notification, Report, log_trouble
 from ...delivery.outbox import outbox
 from ...llm.choose import choose_model
 from ...llm.model import Model
-from ...memory.journal import Journal
-from ...memory.knowledge import KnowledgeBase
-from ...memory.workspace import Workspace
+from ...memory.journal.journal import Journal
+from ...memory.knowledge.knowledge import KnowledgeBase
+from ...memory.workspace.workspace import Workspace
 
 # %% ../../../nbs/agents/chat/02_service.ipynb #e5d76b4d
 def _line(number: int, each: Watch) -> str:

@@ -14,7 +14,7 @@ from .outline import borrowed, check_keys, own_keys, values_under
 from .steps import Step, hosted
 from .ticker import TreeAgent
 from ..watch.records import Record, Spec
-from ..watch.starting import Notify, channels, check_room
+from ..watch.start import Notify, channels, check_room
 from ..watch.watch import Watch
 from ...base.errors import LLMCamError
 from ...base.words import clipped

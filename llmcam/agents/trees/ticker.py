@@ -22,9 +22,9 @@ from ..watch.events import Evidence, in_view
 from ..watch.grounding import Grounding
 from ..watch.monitor import Monitor
 from ..watch.triggers import CameraPlan, CameraTrigger
-from ...base.config import config
 from ...base.errors import LLMCamError
 from ...base.redaction import redact
+from ...base.settings import config
 from ...base.words import clipped, counted, listed
 from ...core.budget import Budget, Meter
 from ...core.reading import check_tools

@@ -19,21 +19,20 @@ from typing import Self
 from pydantic import ValidationError
 
 from ..chat.assistant import Assistant
-from .chores import Chores
-from .listening import mind_cameras
-from .logbook import Bookmark, Logbook, energy_left, write_pages
-from .phases import digest_due, listen, make_attempt, mind_sleep, sum_up, think
+from .log import Bookmark, Logbook, energy_left, write_pages
+from .phases import digest_due, listen, make_attempt, mind_cameras, mind_sleep, sum_up, think
+from .todos import Chores
 from ...base.background import in_background
-from ...base.config import config
 from ...base.errors import LLMCamError, one_line
 from ...base.files import write_whole
-from ...base.options import Work
 from ...base.redaction import redact
+from ...base.settings import config
+from ...base.settings_schema import Work
 from ...base.store import Claim, claim
 from ...core.budget import Budget, Meter
-from ...memory.journal import Journal, Memory
-from ...memory.seats import Seat
-from ...memory.workspace import Workspace
+from ...memory.journal.journal import Journal, Memory
+from ...memory.members import Member
+from ...memory.workspace.workspace import Workspace
 
 # %% ../../../nbs/agents/work/06_cycle.ipynb #31c34148
 def _settings(energy: int | None, digest: str | None, shared: Sequence[Path | str] | None) -> Work:
@@ -47,9 +46,9 @@ def _settings(energy: int | None, digest: str | None, shared: Sequence[Path | st
         ) from None
 
 
-def _joined(own: Workspace, shared: Sequence[str]) -> list[Seat]:
+def _joined(own: Workspace, shared: Sequence[str]) -> list[Member]:
     folders = dict.fromkeys(Path(folder).expanduser().resolve() for folder in shared)
-    return [Seat(own), *(Seat(Workspace(folder), own) for folder in folders if folder != own.folder)]
+    return [Member(own), *(Member(Workspace(folder), own) for folder in folders if folder != own.folder)]
 
 # %% ../../../nbs/agents/work/06_cycle.ipynb #1768c505
 class _Keeper:
@@ -79,10 +78,10 @@ class _Rounds:
 
     def __init__(self, assistant: Assistant, clock: Callable[[], datetime], settings: Work):
         self._assistant, self._clock, self._hour = assistant, clock, settings.digest
-        service, self._seats = assistant.service, _joined(assistant.workspace, settings.shared)
+        service, self._members = assistant.service, _joined(assistant.workspace, settings.shared)
         self.book = Logbook(Journal(assistant.journal.folder, clock=clock), service)
         self.meter = Meter(service.model, budget=Budget(settings.energy), clock=lambda: clock().timestamp())
-        self._chores = [Chores(seat, self.book) for seat in self._seats]
+        self._chores = [Chores(member, self.book) for member in self._members]
         self._keeper = _Keeper(assistant.workspace.folder / "cycle.json", self.meter)
         self._troubles: dict[str, tuple[str, datetime]] = {}
 
@@ -91,23 +90,23 @@ class _Rounds:
         book, meter, mark = self.book, self.meter, self._mark
         mark.started, summing = mark.started or self._clock(), digest_due(mark, self._hour, self._clock())
         self._phase("read messages", partial(listen, self._assistant, book, meter, mark), model=True)
-        self._phase("mind the cameras", partial(mind_cameras, book, self._seats[0].todos, mark.blind, self._clock()))
+        self._phase("mind the cameras", partial(mind_cameras, book, self._members[0].todos, mark.blind, self._clock()))
         for chores in self._chores:
-            self._phase(f"work in {chores.seat.workspace.folder}", partial(self._work, chores, settling))
+            self._phase(f"work in {chores.member.workspace.folder}", partial(self._work, chores, settling))
         self._phase("think", partial(think, book, meter, mark, summing), model=True)
         if summing:
-            self._phase("send the digest", partial(sum_up, book, mark, self._seats))
+            self._phase("send the digest", partial(sum_up, book, mark, self._members))
         self._phase("write the daily pages", self._write_pages)
 
     def _work(self, chores: Chores, settling: float) -> None:
-        make = partial(make_attempt, assistant=self._assistant, meter=self.meter, workspace=chores.seat.workspace)
+        make = partial(make_attempt, assistant=self._assistant, meter=self.meter, workspace=chores.member.workspace)
         for todo in chores.review(self._clock(), settling)[:_BATCH]:
             if energy_left(self.meter, now := self._clock()) and not self._stopping.is_set():
                 chores.work(todo, partial(make, now=now), now)
                 self._keeper.save()
 
     def _write_pages(self) -> None:
-        self._mark.paged = write_pages(self.book.journal, self._seats, self._mark.paged)
+        self._mark.paged = write_pages(self.book.journal, self._members, self._mark.paged)
 
     def _phase(self, name: str, run: Callable[[], None], model: bool = False) -> None:
         said, until = self._troubles.get(name, ("", now := self._clock()))
