@@ -22,7 +22,7 @@ from llmcam.llm.scripted import ScriptedModel
 from llmcam.memory.embeddings import Embedder
 from llmcam.memory.keywords import cleaned
 from llmcam.memory.knowledge import search as searching
-from llmcam.memory.knowledge.articles import Article, parsed, written
+from llmcam.memory.knowledge.articles import Article, article_yaml, parse_article
 from llmcam.memory.knowledge.knowledge import KnowledgeBase
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
@@ -33,8 +33,8 @@ NAMED = "Shed | tools | What is in it"
 
 
 @pytest.fixture
-def shelf(tmp_path):
-    """`shelf(*turns, name=text)` is a knowledge base with these files, and a model that gives these answers."""
+def make_kb(tmp_path):
+    """`make_kb(*turns, name=text)` is a knowledge base with these files, and a model that gives these answers."""
 
     def make(*turns, then=None, **files):
         (tmp_path / "kb").mkdir(exist_ok=True)
@@ -61,15 +61,15 @@ def shelf(tmp_path):
         ("門" * 100, "門" * 50),
     ],
 )
-def test_a_title_gives_a_safe_name_of_its_own(shelf, title, name):
-    knowledge = shelf(f"{title} | word | About it", GATE=GATE)
+def test_a_title_gives_a_safe_name_of_its_own(make_kb, title, name):
+    knowledge = make_kb(f"{title} | word | About it", GATE=GATE)
     assert knowledge.create("A note.").result(30).path == knowledge.folder / f"{name}.yaml"
     assert (knowledge.folder / "GATE.yaml").read_bytes() == GATE.encode()
 
 
 @pytest.mark.parametrize("title", ["../outside", "../outside.yaml", "link"])
-def test_an_update_stays_in_the_folder(shelf, tmp_path, title):
-    knowledge = shelf(then="+")
+def test_an_update_stays_in_the_folder(make_kb, tmp_path, title):
+    knowledge = make_kb(then="+")
     (tmp_path / "outside.yaml").write_text(GATE, "utf-8")
     (knowledge.folder / "link.yaml").symlink_to(tmp_path / "outside.yaml")
     with pytest.raises(LLMCamError, match="No article|is a link"):
@@ -90,16 +90,16 @@ def test_an_update_stays_in_the_folder(shelf, tmp_path, title):
         json.dumps({"title": "Gate", "keywords": "latch; code", "body": ["The code is 0042.", "Zoë has a key."]}),
     ],
 )
-def test_a_file_is_read_and_updated_however_it_was_saved(shelf, saved):
-    article = shelf("1: The code is 0043.", gate=saved).update("gate", "It is 0043 now.").result(30)
+def test_a_file_is_read_and_updated_however_it_was_saved(make_kb, saved):
+    article = make_kb("1: The code is 0043.", gate=saved).update("gate", "It is 0043 now.").result(30)
     assert (article.title, article.keywords) == ("Gate", ("latch", "code"))
     assert article.body == "The code is 0043.\nZoë has a key."
 
 
 @pytest.mark.parametrize("value", ["no", "on", "09:00", "2026-01-06", "0042", "1.50", "1e3", "0x1F"])
-def test_text_stays_text_and_a_persons_fields_stay(shelf, value):
+def test_text_stays_text_and_a_persons_fields_stay(make_kb, value):
     typed = f"# Mine\ntitle: {value}\nkeywords: [{value}]\nowner: {value}  # Ask first\nbody: {value}\n"
-    article = shelf("+", gate=typed).update(value, "More.").result(30)
+    article = make_kb("+", gate=typed).update(value, "More.").result(30)
     assert (article.title, article.keywords, article.body) == (value, (value,), f"{value}\nMore.")
     assert article.path.read_text().startswith(typed.partition("body")[0])
 
@@ -110,7 +110,7 @@ def test_any_text_comes_back_from_its_file(text):
     body = cleaned(f"{text}.")
     line = " ".join(body.split())
     article = Article(line, line, ("no",), body, (line,))
-    assert replace(parsed(written(article), Path("x.yaml")), path=None) == article
+    assert replace(parse_article(article_yaml(article), Path("x.yaml")), path=None) == article
 
 
 @pytest.mark.parametrize(
@@ -131,8 +131,8 @@ def test_any_text_comes_back_from_its_file(text):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_broken_file_is_named_skipped_and_never_overwritten(shelf, caplog, broken, cause):
-    knowledge = shelf(NAMED, shed=broken, gate=GATE)
+def test_a_broken_file_is_named_skipped_and_never_overwritten(make_kb, caplog, broken, cause):
+    knowledge = make_kb(NAMED, shed=broken, gate=GATE)
     assert [article.title for article in knowledge.articles()] == ["Gate"]
     (problem,) = knowledge.problems()
     assert "shed.yaml" in problem and cause in problem and caplog.text.count("shed.yaml") == 1
@@ -143,35 +143,35 @@ def test_a_broken_file_is_named_skipped_and_never_overwritten(shelf, caplog, bro
 
 
 @pytest.mark.parametrize(("edit", "body"), [("body: Mine.", "Mine.\nOil helps."), ("body: a: b", "Oil helps.")])
-def test_an_edit_made_while_the_model_thinks_is_kept(shelf, edit, body):
+def test_an_edit_made_while_the_model_thinks_is_kept(make_kb, edit, body):
     def meanwhile(messages):
         (knowledge.folder / "gate.yaml").write_text(edit)
         return "+"
 
-    knowledge = shelf(meanwhile, "+", gate=GATE)
+    knowledge = make_kb(meanwhile, "+", gate=GATE)
     assert knowledge.update("Gate", "Oil helps.").result(30).body == body
     assert edit.removeprefix("body: ") in (knowledge.folder / "gate.yaml").read_text()
 
 
 @pytest.mark.parametrize("answer", [ModelError("It is down."), "I would rather chat."])
-def test_nothing_is_lost_without_a_model(shelf, caplog, answer):
-    knowledge = shelf(then=answer, gate=GATE)
+def test_nothing_is_lost_without_a_model(make_kb, caplog, answer):
+    knowledge = make_kb(then=answer, gate=GATE)
     new = knowledge.remember("The shed has a saw.").result(30)
     changed = knowledge.update("Gate", "The code is 0043.").result(30)
     assert (new.body, new.unchecked, changed.unchecked) == ("The shed has a saw.", True, True)
     assert changed.body == "The code is 0042.\nZoë has a key.\nLater: The code is 0043."
     assert knowledge.search("Where are the saws?") == [new]
     assert "first words" in caplog.text and "as it came" in caplog.text and "words alone" in caplog.text
-    assert not shelf("+").update("Gate", "Oil helps.").result(30).unchecked
+    assert not make_kb("+").update("Gate", "Oil helps.").result(30).unchecked
 
 
-def test_writing_does_not_block_and_its_queue_is_bounded(shelf):
+def test_writing_does_not_block_and_its_queue_is_bounded(make_kb):
     go = threading.Event()
-    knowledge = shelf(then=lambda messages: go.wait(60) and NAMED)
+    knowledge = make_kb(then=lambda messages: go.wait(60) and NAMED)
     futures = [knowledge.create(f"Box {number} is in the shed.") for number in range(100)]
     with pytest.raises(LLMCamError, match="not taken"):
         knowledge.create("One too many.")
-    other = shelf()
+    other = make_kb()
     assert other.wait(0) and not other.prompts, "it took a note that another was filing"
     assert not any(future.done() for future in futures)
     go.set()
@@ -179,8 +179,8 @@ def test_writing_does_not_block_and_its_queue_is_bounded(shelf):
     assert not list((knowledge.folder / ".inbox").glob("*.json"))
 
 
-def test_a_note_outlives_its_process(shelf):
-    knowledge = shelf(NAMED)
+def test_a_note_outlives_its_process(make_kb):
+    knowledge = make_kb(NAMED)
     program = f"""if True:
         import os, time
         from llmcam.llm.scripted import ScriptedModel
@@ -194,24 +194,24 @@ def test_a_note_outlives_its_process(shelf):
     assert knowledge.wait() and [article.title for article in knowledge.articles()] == ["Shed"]
 
 
-def test_a_note_that_comes_twice_is_filed_once(shelf):
-    knowledge = shelf(NAMED, "1: It has an axe.")
+def test_a_note_that_comes_twice_is_filed_once(make_kb):
+    knowledge = make_kb(NAMED, "1: It has an axe.")
     assert knowledge.create("It has a saw.").result(30) == knowledge.create("It has a saw.").result(30)
     assert knowledge.update("Shed", "No, an axe.").result(30) == knowledge.update("Shed", "No, an axe.").result(30)
 
 
-def test_remember_chooses_a_place(shelf):
+def test_remember_chooses_a_place(make_kb):
     turns = ["fact", "none", NAMED, "fact", "1", "+", "preference", "preference", "+"]
-    knowledge = shelf(*turns, gate=GATE)
+    knowledge = make_kb(*turns, gate=GATE)
     notes = ["It has a saw.", "Oil helps.", "I want few alerts.", "I like cats."]
     titles = [knowledge.remember(note).result(30).title for note in notes]
     assert titles == ["Shed", "Gate", "Preferences of user", "Preferences of user"]
     assert knowledge.dossier().body == "I want few alerts.\nI like cats." and knowledge.dossier("guest") is None
 
 
-def test_a_long_directory_is_shortlisted(shelf):
+def test_a_long_directory_is_shortlisted(make_kb):
     files = {f"box-{number:03}": f"body: Box {number} has string." for number in range(300)}
-    knowledge = shelf("1, 1, 999", **files, zither="body: The zither is in the loft.")
+    knowledge = make_kb("1, 1, 999", **files, zither="body: The zither is in the loft.")
     assert [article.title for article in knowledge.search("zither")] == ["zither"]
     prompt = knowledge.prompts[0][0][-1]["content"]
     assert "\n100. " in prompt and "\n101. " not in prompt
@@ -219,7 +219,7 @@ def test_a_long_directory_is_shortlisted(shelf):
 
 
 @pytest.mark.parametrize(("answer", "titles"), [("1", ["loft"]), ("none", ["loft"]), ("2", ["Gate", "loft"])])
-def test_embeddings_find_what_the_model_misses(shelf, monkeypatch, answer, titles):
+def test_embeddings_find_what_the_model_misses(make_kb, monkeypatch, answer, titles):
     class Musical(Embedder):
         name, seen = f"musical {answer}", []
 
@@ -228,7 +228,7 @@ def test_embeddings_find_what_the_model_misses(shelf, monkeypatch, answer, title
             return [[1, 0] if "zither" in text or "instrument" in text else [0, 1] for text in texts]
 
     monkeypatch.setattr(searching, "choose_embedder", Musical)
-    knowledge = shelf(then=answer, gate=GATE, loft="body: The zither is up there.")
+    knowledge = make_kb(then=answer, gate=GATE, loft="body: The zither is up there.")
     for _ in range(2):
         assert [article.title for article in knowledge.search("instrument")] == titles
     assert len(Musical.seen) == len(set(Musical.seen))
@@ -246,9 +246,9 @@ def test_embeddings_find_what_the_model_misses(shelf, monkeypatch, answer, title
         ("9: No such sentence.", False),
     ],
 )
-def test_a_rewrite_is_checked(shelf, answer, taken):
+def test_a_rewrite_is_checked(make_kb, answer, taken):
     old, news = "Choir is behind the church at six and Ben sings.", "Choir is now in the hall."
-    article = shelf(answer, choir=f"body: {old}").update("choir", news).result(30)
+    article = make_kb(answer, choir=f"body: {old}").update("choir", news).result(30)
     assert article.body == (answer[3:] if taken else f"{old}\nLater: {news}")
     assert article.history == (f"{news} (replaced: {old})",) * taken
 
@@ -264,14 +264,14 @@ def test_a_rewrite_is_checked(shelf, answer, taken):
         ("Rex is grey. He snores.", ["1: Rex is grey.", "+"], "Rex is grey. He eats at 6.\nHe snores."),
     ],
 )
-def test_news_corrects_or_adds_and_loses_no_number(shelf, news, answers, body):
+def test_news_corrects_or_adds_and_loses_no_number(make_kb, news, answers, body):
     old = "Rex is brown. He eats at 6."
-    assert shelf(*answers, rex=f"body: {old}").update("rex", news).result(30).body == body.format(old)
+    assert make_kb(*answers, rex=f"body: {old}").update("rex", news).result(30).body == body.format(old)
 
 
-def test_the_brief_of_a_long_article_keeps_its_numbers(shelf):
+def test_the_brief_of_a_long_article_keeps_its_numbers(make_kb):
     boxes = " ".join(f"Box {number} has string." for number in range(1, 9))
-    knowledge = shelf("9: The zither is red.", loft=f"body: {boxes} The zither is blue.")
+    knowledge = make_kb("9: The zither is red.", loft=f"body: {boxes} The zither is blue.")
     assert knowledge.update("loft", "The zither is red now.").result(30).body == f"{boxes} The zither is red."
     brief = knowledge.prompts[0][0][-1]["content"].brief
     assert [line.partition(":")[0] for line in brief.splitlines()] == ["1", "2", "3", "9", "News"]
@@ -312,8 +312,8 @@ def test_the_brief_of_a_long_article_keeps_its_numbers(shelf):
         ("The cat sat in the sun at 12 Elm Street.", [], ["10 12:00", "11 12:00"]),
     ],
 )
-def test_a_note_bears_on_its_own_times(shelf, note, then, not_then):
-    knowledge = shelf(NAMED, gate=GATE)
+def test_a_note_bears_on_its_own_times(make_kb, note, then, not_then):
+    knowledge = make_kb(NAMED, gate=GATE)
     article = knowledge.create(note).result(30)
     for moment in then + not_then:
         when = datetime.strptime(f"2026-01-{moment}", "%Y-%m-%d %H:%M").astimezone(UTC)
@@ -321,9 +321,9 @@ def test_a_note_bears_on_its_own_times(shelf, note, then, not_then):
     assert len(knowledge.prompts) == 1
 
 
-def test_the_most_exact_note_comes_first(shelf):
+def test_the_most_exact_note_comes_first(make_kb):
     notes = {"a": "Bins go out on Tuesdays.", "b": "Ida works weekdays from 8 to 5.", "c": "Bo comes Tuesdays at nine."}
-    knowledge = shelf(**{name: f"body: {note}" for name, note in notes.items()})
+    knowledge = make_kb(**{name: f"body: {note}" for name, note in notes.items()})
     found = knowledge.bearing_on("A person appeared", datetime(2026, 1, 6, 9, 5).astimezone(), limit=3)
     assert [article.title for article in found] == ["c", "b", "a"]
 

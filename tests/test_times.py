@@ -8,7 +8,7 @@ import pytest
 from llmcam.base.errors import LLMCamError
 from llmcam.base.times import clock, duration, interval, weekdays
 from llmcam.memory.knowledge.articles import Article
-from llmcam.memory.knowledge.occasions import bearing
+from llmcam.memory.knowledge.occasions import articles_for_event
 from llmcam.memory.workspace.due import due, names_a_time
 
 NOW = datetime(2026, 3, 4, 15, 30).astimezone()  # A Wednesday
@@ -84,7 +84,7 @@ def test_morning_is_the_same_everywhere():
     assert interval("this morning", until, future=False) == (since, until)
     assert due("Pay tomorrow morning", NOW).time == due("Every morning, pay", since - timedelta(hours=20)).time == since
     notes = [Article("Milk", body="Milk comes in the morning.")]
-    hours = [hour for hour in range(24) if bearing(notes, "A person appeared", since.replace(hour=hour))]
+    hours = [hour for hour in range(24) if articles_for_event(notes, "A person appeared", since.replace(hour=hour))]
     assert (hours[0], hours[-1]) == (6, 12)
 
 
@@ -93,4 +93,6 @@ def test_morning_is_the_same_everywhere():
 )
 def test_a_note_whose_time_is_not_understood_is_timeless(when):
     notes = [Article("Oil", body=f"The truck comes {when}.")]
-    assert all(bearing(notes, "A truck appeared", NOW + timedelta(hours=hours)) for hours in range(0, 168, 7))
+    assert all(
+        articles_for_event(notes, "A truck appeared", NOW + timedelta(hours=hours)) for hours in range(0, 168, 7)
+    )

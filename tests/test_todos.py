@@ -5,13 +5,13 @@ from datetime import datetime
 import pytest
 
 from llmcam.base.errors import LLMCamError
+from llmcam.base.files import typed_text
 from llmcam.base.settings import config
 from llmcam.memory.journal.journal import Journal
-from llmcam.memory.members import Member
 from llmcam.memory.workspace.due import due
-from llmcam.memory.workspace.lists import decoded, items
+from llmcam.memory.workspace.lists import items
 from llmcam.memory.workspace.todos import Todos
-from llmcam.memory.workspace.workspace import Workspace
+from llmcam.memory.workspace.workspace import Member, Workspace
 
 MONDAY = datetime(2026, 3, 2, 12).astimezone()
 
@@ -30,7 +30,7 @@ MONDAY = datetime(2026, 3, 2, 12).astimezone()
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_lists_as_people_type_them(typed, encoding):
-    found = [item.text for item in items(decoded(typed.encode(encoding))) if not item.ticked]
+    found = [item.text for item in items(typed_text(typed.encode(encoding))) if not item.ticked]
     assert found == ["Count the cars", "Café: buy stamps"]
 
 

@@ -14,12 +14,12 @@ from ...base.errors import LLMCamError
 from ...base.times import interval
 from ..knowledge.occasions import CLOCK, DATE, HALF, WEEKDAY
 
-# %% ../../../nbs/memory/workspace/01_due.ipynb #df86bf9a
+# %% ../../../nbs/memory/workspace/01_due.ipynb #918c4bfc
 _DATE = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?/\d\d?|{DATE}"
 _AT, _SHORT = rf"(?:at |@ ?){CLOCK}", "(?:mon|tue|wed|thu|fri|sat|sun)"
 _LIST = rf"{WEEKDAY}s?(?:(?:,? and |, | to | ?[-–] ?){WEEKDAY}s?)+"
 _DAYS = rf"(?:{_LIST}|{_SHORT}[-–]{_SHORT}|{WEEKDAY}s|week(?:day|end)s)"
-_NEAR = (
+_READABLE = (
     rf"(?:on )?{_DAYS},? {_AT}|{_AT},? (?:on )?{_DAYS}|every {_DAYS}"
     rf"|(?:on |due:? )?(?:{_DATE})|(?:on |next |this |every |each )?{WEEKDAY}|today|tomorrow|tonight|daily"
     r"|(?:every|each) (?:day|weekday|weekend|morning|evening|night)|(?:this |in the )?(?:morning|afternoon|evening)"
@@ -27,26 +27,28 @@ _NEAR = (
     r"|in (?:half an|\w+) ?(?:seconds?|min|mins|minutes?|hours?|days?|weeks?)"
 )
 _LONG = r"(?:week|weekend|fortnight|month|year)"
-_FAR = (
+_OTHER = (
     rf"the day after tomorrow|this weekend|(?:next|every|each) {_LONG}|every other (?:day|{WEEKDAY}|{_LONG})"
     rf"|in (?:a few|a couple of|(?!the)[\w.]+) ?(?:h|minute|hour|day|{_LONG})s?(?: (?:and )?\d+ ?min(?:ute)?s?)?"
     rf"|(?:on )?(?:tomorrow|{WEEKDAY}) night|every afternoon|on the \d\d?(?:st|nd|rd|th)(?=[,:]|\W*$)"
 )
-_PHRASE = rf"(?:{_FAR}|{_NEAR})(?!\w)(?:,? (?:{_FAR}|{_NEAR})(?!\w))*"
+_PHRASE = rf"(?:{_OTHER}|{_READABLE})(?!\w)(?:,? (?:{_OTHER}|{_READABLE})(?!\w))*"
 _REPEATS = rf"every|each|daily|{_DAYS}"
-_ITS_OWN = (
+
+# %% ../../../nbs/memory/workspace/01_due.ipynb #e0ee3f3d
+_PART_OF_JOB = (
     r"(?<!check )(?<!see )\b(if|when|whenever)\b|\b(did|was|were|came|happened|seen|remember|note that)\b"
     r"|\b(stop|end|until|till|from|before|after|between|and|to|for|of|since)$"
 )
 
 
-def _parted(text: str) -> tuple[str, str]:
+def _split_time(text: str) -> tuple[str, str]:
     "The words for the time, and the job without them."
     phrases = []
     if start := re.match(rf"(remind me )?({_PHRASE})(?!['’])[\s,:–-]*(?=\w)", text, re.I):
         phrases, text = [start[2]], (start[1] or "") + text[start.end() :]
     end = re.search(rf"[\s,(]+({_PHRASE})\)?([.?!]?)$", text, re.I)
-    if end and not re.search(_ITS_OWN, text[: end.start()], re.I) and not (start and end[1].lower() == "today"):
+    if end and not re.search(_PART_OF_JOB, text[: end.start()], re.I) and not (start and end[1].lower() == "today"):
         phrases, text = [*phrases, end[1]], text[: end.start()] + end[2]
     return " ".join(phrases).lower(), text
 
@@ -60,7 +62,7 @@ def _moment(words: str, now: datetime) -> datetime:
         return interval(f"{words} at 9am", now, future=True)[0]
     return interval(words, until, future=True)[0] if since <= now < until and re.search(_REPEATS, words) else since
 
-# %% ../../../nbs/memory/workspace/01_due.ipynb #580ea4fb
+# %% ../../../nbs/memory/workspace/01_due.ipynb #5c1d4296
 @dataclass(frozen=True)
 class Due:
     "When to do what."
@@ -72,7 +74,7 @@ class Due:
 
 def names_a_time(heading: str) -> bool:
     "Whether `heading` is part of the identity of its to-dos. That is stored, so the answer must never change."
-    return bool(re.fullmatch(rf"(?:{_NEAR})(?:,? (?:{_NEAR}))*", heading, re.I))
+    return bool(re.fullmatch(rf"(?:{_READABLE})(?:,? (?:{_READABLE}))*", heading, re.I))
 
 
 def due(
@@ -81,11 +83,11 @@ def due(
     heading: str = "",  # What the to-do stands under, which may name its day
 ) -> Due:
     "When `text` is due: `now`, unless it says otherwise."
-    words, job = _parted(text)
+    words, job = _split_time(text)
     if re.match(rf"(?:and|or|to) (?:at )?(?:\d|{WEEKDAY})|\d\d?:\d\d", job, re.I):
         raise LLMCamError("It has more than one time. Write it like 'every Monday at 17:30', with one time in a line.")
     if re.fullmatch(_PHRASE, heading, re.I) and not re.search(
-        rf"{_DATE}|{_FAR}|day|daily|tomorrow|tonight|^in (?!the)", words
+        rf"{_DATE}|{_OTHER}|day|daily|tomorrow|tonight|^in (?!the)", words
     ):
         words = f"{heading.lower()} {words}".strip()
     return Due(_moment(words, now) if words else now, job, bool(re.search(_REPEATS, words)))
