@@ -23,7 +23,7 @@ from llmcam.delivery import channels, sender
 from llmcam.delivery.channels import channel_name, check_url
 from llmcam.delivery.messages import Delivery, StoredMessage, write_entry
 from llmcam.delivery.outbox import Outbox, outbox
-from llmcam.delivery.queue import Backlog
+from llmcam.delivery.queue import SendQueue
 
 JPEG, ODD = b"\xff\xd8 a picture \xff\xd9", "<b>Zoë</b> & 'a dog' %s {x} \\n 🐕"
 
@@ -49,8 +49,8 @@ def post(id, url, **more):
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(sender, "_backoff", lambda failures: 0.02)
-    monkeypatch.setattr("llmcam.delivery.outbox._ROUND_SECONDS", 0.05)
+    monkeypatch.setattr(sender, "backoff", lambda *_: 0.02)
+    monkeypatch.setattr("llmcam.delivery.outbox._POLL_SECONDS", 0.05)
     monkeypatch.setattr(redaction, "_secrets", set())
 
 
@@ -90,7 +90,7 @@ def test_a_webhook_gets_the_words_the_id_and_the_picture(box, receiver, picture)
     assert [(d.channel, d.attempts, d.error) for d in entry.deliveries] == [
         (receiver.url.removesuffix("/hook"), 1, None)
     ]
-    until(lambda: not box._couriers.threads())
+    until(lambda: not box._sender.threads())
 
 
 def test_text_is_escaped_for_a_channel_that_reads_html(box, receiver):
@@ -165,7 +165,7 @@ def test_an_outage_is_told_once_and_order_is_kept(box, receiver, warnings):
 
 
 def test_flush_does_not_wait_for_the_backoff(box, receiver, monkeypatch):
-    monkeypatch.setattr(sender, "_backoff", lambda failures: 3600)
+    monkeypatch.setattr(sender, "backoff", lambda *_: 3600)
     receiver.down()
     post(box, alert("a"), receiver.url)
     until(lambda: box.history()[0].deliveries[0].attempts)
@@ -218,7 +218,7 @@ def test_what_waits_can_be_dropped_even_during_an_attempt(box, receiver):
     post(box, alert("a"), f"{receiver.url}/s3cr3t-path?rto=60")
     assert began.wait(30) and box.drop() == 1
     go.set()
-    until(lambda: not box._couriers.threads())
+    until(lambda: not box._sender.threads())
     assert box.flush() == [] and b"s3cr3t" not in box.store.path.read_bytes()
     assert box.history()[0].json()["deliveries"][0].items() >= {"dropped": True, "delivered": None}.items()
 
@@ -303,10 +303,10 @@ outbox().flush()
 
 
 def test_the_queue_in_memory_is_bounded(warnings):
-    backlog = Backlog(Store(), limit=3)
+    queue = SendQueue(Store(), limit=3)
     for id in "abcdef":
-        backlog.hold(StoredMessage(id, datetime.now(UTC), "w", "garden", alert(id), (Delivery.to_callback("w"),)))
-    assert [job.entry.id for job in backlog.jobs()] == list("def") and len(warnings()) == 1
+        queue.hold(StoredMessage(id, datetime.now(UTC), "w", "garden", alert(id), (Delivery.to_callback("w"),)))
+    assert [job.message.id for job in queue.jobs()] == list("def") and len(warnings()) == 1
 
 
 def test_a_flush_at_exit_delivers(receiver):

@@ -70,7 +70,7 @@ def test_half_an_emoji_or_a_password_in_a_call_does_not_end_the_conversation(ser
 
 def test_a_server_that_lists_null_has_no_model(serve_model, monkeypatch):
     serve_model(lambda body: "Hi.")
-    monkeypatch.setattr("llmcam.llm.hosted.model.persist", lambda request, deadline: {"object": "list", "data": None})
+    monkeypatch.setattr("llmcam.llm.hosted.model.with_retries", lambda *_, **__: {"object": "list", "data": None})
     assert "Load one" in failure(HostedModel())
 
 

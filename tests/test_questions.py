@@ -19,7 +19,6 @@ from llmcam.core.fn_to_schema import function_schema
 from llmcam.llm import vision
 from llmcam.llm.model import call, text_of
 from llmcam.llm.scripted import ScriptedModel
-from llmcam.vision.camera import _Asker
 from llmcam.vision.scene import Frame
 
 HAT = PERSON_APPEARS | {"question": "Is the person wearing a hat?"}
@@ -49,7 +48,7 @@ def embedded(monkeypatch):
             return " A grey wall."
 
     monkeypatch.setattr(vision, "_start", Network)
-    monkeypatch.setattr(vision, "_embedded", vision.functools.cache(vision._Embedded))
+    monkeypatch.setattr(vision, "_embedded", vision.functools.cache(vision._EmbeddedVision))
     return Network
 
 
@@ -185,8 +184,6 @@ def test_the_sub_agent_asks_about_the_picture_of_its_event(serve_model):
 
 
 class Still(Storyboard):
-    _ask = _Asker()
-
     def look(self):
         return self.step()
 
@@ -211,7 +208,7 @@ def test_threads_share_one_load_and_wait_only_so_long(embedded, monkeypatch):
     assert len(embedded.loaded) == 1
     monkeypatch.setattr(vision, "_WAIT", 0.01)
     busy = vision.Vision()
-    busy._embedded._lock = threading.Semaphore(0)
+    busy._embedded._worker._lock = threading.Semaphore(0)
     with pytest.raises(LLMCamError, match="busy"):
         busy.confirm(b"", "Is it day?")
 
@@ -233,7 +230,7 @@ def test_threads_share_one_load_and_wait_only_so_long(embedded, monkeypatch):
     ],
 )
 def test_a_negation_is_turned_round_where_that_keeps_its_meaning(question, plain):
-    assert dict(vision._plainly(question)) == (plain or {question: True})
+    assert dict(vision._without_negation(question)) == (plain or {question: True})
 
 
 @pytest.mark.full

@@ -90,6 +90,21 @@ def test_it_ends_in_mid_thought_when_its_parent_is_killed():
             time.sleep(0.05)
 
 
+def test_an_exit_during_a_call_ends_it_and_is_not_taken_for_a_crash():
+    code = f"""
+import atexit, sys, threading, time
+atexit.register(time.sleep, 0.5)  # Runs last, and gives the thread time to report an error
+sys.path = {sys.path}
+from llmcam.llm.local.worker import Worker
+threading.Thread(target=Worker({THINKER!r}).call, args=["hang"], daemon=True).start()
+sys.stdin.read()
+"""
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
+        assert int(parent.stderr.readline())
+        _, errors = parent.communicate(timeout=60)  # The child holds this pipe open too, until it ends.
+    assert (parent.returncode, errors) == (0, b"")
+
+
 @posix
 @pytest.mark.full
 def test_the_embedded_model_gives_way_and_comes_back_after_a_crash():
@@ -103,7 +118,7 @@ def test_the_embedded_model_gives_way_and_comes_back_after_a_crash():
 
     model = EmbeddedModel()
     assert capital("Italy") == "Rome"
-    process = model._writer._process
+    process = model._writer._worker._process
     threads = [thread.id for thread in psutil.Process(process.pid).threads()] if psutil.LINUX else [process.pid]
     assert min(os.getpriority(os.PRIO_PROCESS, id) for id in threads) >= min(os.nice(0) + 10, 19)
     process.kill()

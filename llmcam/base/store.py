@@ -65,7 +65,7 @@ def portable(path: Path, folder: Path) -> str:
     path = path.resolve()
     return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
-# %% ../../nbs/base/07_store.ipynb #1c59b131
+# %% ../../nbs/base/07_store.ipynb #405048c0
 class StoreError(LLMCamError):
     "The store cannot be read or written."
 
@@ -74,8 +74,7 @@ _DAMAGED = (
     "is damaged, and was left as it is. Move it aside to start afresh; sqlite3's .recover may rescue its contents"
 )
 _FORBIDDEN = "cannot be written. Check its permissions and its folder's, or set LLMCAM_HOME to a writable folder"
-_BUSY = "is locked by another program. Close that program, and try again"
-_TROUBLES = {
+_CAUSES = {
     sqlite3.SQLITE_FULL: "cannot be written: the disk is full. Make room, or set LLMCAM_HOME to another disk",
     sqlite3.SQLITE_IOERR: "cannot be used: the disk is full or failing. Make room, or set LLMCAM_HOME to another disk",
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
@@ -83,15 +82,15 @@ _TROUBLES = {
     sqlite3.SQLITE_READONLY: _FORBIDDEN,
     sqlite3.SQLITE_CANTOPEN: _FORBIDDEN,
     sqlite3.SQLITE_PERM: _FORBIDDEN,
-    sqlite3.SQLITE_BUSY: _BUSY,
+    sqlite3.SQLITE_BUSY: "is locked by another program. Close that program, and try again",
 }
 
 
 def _unusable(path: Path, error: OSError) -> StoreError:
     return StoreError(f"Cannot use {path}: {error.strerror}. Make room, or set LLMCAM_HOME to a writable folder.")
 
-# %% ../../nbs/base/07_store.ipynb #483bcbf8
-_guard = threading.RLock()
+# %% ../../nbs/base/07_store.ipynb #b10ecd43
+_lock = threading.RLock()
 _held: dict[Path, tuple[int, dict[int, "Claim"]]] = {}  # For each file, its descriptor and the claims on it
 
 
@@ -115,7 +114,7 @@ class Claim:
 
     def release(self) -> None:
         "Give it up. Any thread may, and more than once."
-        with _guard:
+        with _lock:
             descriptor, claims = _held.get(self._path, (-1, {}))
             if claims.get(self._offset) is self:
                 del claims[self._offset]
@@ -123,7 +122,7 @@ class Claim:
                 if not claims:
                     os.close(_held.pop(self._path)[0])
 
-
+# %% ../../nbs/base/07_store.ipynb #38a8b248
 def claim(
     name: str,  # What is claimed
     folder: Path | None = None,  # The data folder, by default the home
@@ -131,7 +130,7 @@ def claim(
     "Claim `name` without waiting. None means that this process or another holds it."
     path = (folder or home()).resolve() / "claims.lock"
     offset = int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:5])
-    with _guard:
+    with _lock:
         try:
             descriptor, claims = _held.get(path) or (os.open(path, os.O_RDWR | os.O_CREAT, 0o600), {})
         except OSError as error:
@@ -149,9 +148,9 @@ def claim(
         claims[offset], _held[path] = Claim(path, offset), (descriptor, claims)
         return claims[offset]
 
-# %% ../../nbs/base/07_store.ipynb #a48e52dc
+# %% ../../nbs/base/07_store.ipynb #aa6b837c
 def _make_private(path: Path) -> None:
-    with _guard:  # Closing the new file would drop a lock that another thread had just taken on it
+    with _lock:  # Closing the new file would drop a lock that another thread had just taken on it
         try:
             if not path.exists():
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -185,7 +184,7 @@ def _migrate(db: sqlite3.Connection, path: Path) -> None:
     db.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
     db.commit()
 
-# %% ../../nbs/base/07_store.ipynb #45d76526
+# %% ../../nbs/base/07_store.ipynb #1cad5856
 class Store:
     "The database in a data folder. It is made, or brought up to date, on first use."
 
@@ -227,6 +226,6 @@ class Store:
                     _migrate(db, self.path)
                 yield db
         except sqlite3.Error as error:
-            if trouble := _TROUBLES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
-                raise StoreError(f"The store {self.path} {trouble}.") from None
+            if cause := _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
+                raise StoreError(f"The store {self.path} {cause}.") from None
             raise

@@ -44,7 +44,7 @@ def _plain(text: str) -> str:
 def _unreadable(text: str, kind: str, forms: str) -> LLMCamError:
     return LLMCamError(f"Cannot read {clipped(text, 60)!r} as {kind}. Write it like {forms}.")
 
-# %% ../../nbs/base/10_times.ipynb #870f1779
+# %% ../../nbs/base/10_times.ipynb #295f31b6
 _UNITS = {"s|secs?|seconds?": 1, "mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?|nights?": 86400}
 _UNITS |= {"w|weeks?": 7 * 86400, "months?": 30 * 86400, "y|years?": 365 * 86400}
 _AMOUNT = rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(_UNITS)})(?![a-z])"
@@ -56,9 +56,7 @@ def duration(text: str) -> float:
     if not re.fullmatch(_DURATION, words := _plain(text)):
         raise _unreadable(text, "a length of time", "90s, 20 min, 12h, 30d or 2 weeks")
     amounts = re.findall(_AMOUNT, words)
-    return sum(
-        float(n) * seconds for n, said in amounts for unit, seconds in _UNITS.items() if re.fullmatch(unit, said)
-    )
+    return sum(float(n) * size for n, said in amounts for unit, size in _UNITS.items() if re.fullmatch(unit, said))
 
 # %% ../../nbs/base/10_times.ipynb #cbc0e4df
 _CLOCK = r"(half past |quarter past |quarter to )?(\d\d?)(?:[:.h]([0-5]\d))?(?::[0-5]\d)?([ap]m)?"
@@ -126,7 +124,7 @@ def _dates(words: str, near: date) -> list[date]:
                 dates.add(day)
     return sorted(dates)
 
-# %% ../../nbs/base/10_times.ipynb #373dbf9c
+# %% ../../nbs/base/10_times.ipynb #69bd720a
 _DAY = timedelta(days=1)
 _FROM_TODAY = {"day before yesterday": -2, "yesterday": -1, "today": 0, "tomorrow": 1, "day after tomorrow": 2}
 _STEPS = {"last": -1, "this": 0, "next": 1}
@@ -134,10 +132,9 @@ _STEPS = {"last": -1, "this": 0, "next": 1}
 
 def _shifted(start: datetime, length: str, sign: int) -> datetime:
     "`length` after `start`, or before it. Whole months follow the calendar."
-    months = re.fullmatch(r"(\d+) months?", length)
-    return start + (
-        relativedelta(months=sign * int(months[1])) if months else timedelta(seconds=sign * duration(length))
-    )
+    if months := re.fullmatch(r"(\d+) months?", length):
+        return start + relativedelta(months=sign * int(months[1]))
+    return start + timedelta(seconds=sign * duration(length))
 
 
 def _days(words: str, today: date, near: date) -> list[tuple[date, int]]:
@@ -168,16 +165,15 @@ def _days(words: str, today: date, near: date) -> list[tuple[date, int]]:
     repeated = re.match("every |each |daily", words)
     return [(day, 1) for day in around if _WEEK[day.weekday()] in weekdays(words)] if repeated else []
 
-# %% ../../nbs/base/10_times.ipynb #13548f96
+# %% ../../nbs/base/10_times.ipynb #abec5504
 PARTS = {"morning": (6, 12), "afternoon": (12, 18), "evening": (18, 24), "night": (18, 30)}
 _TO = r" (?:to|until|till|through|and) | ?- ?|/(?=\d{4}-)"
 
 
 def _readings(words: str, part: str | None) -> list[float]:
     hour = _hour(words)
-    either = re.fullmatch(
-        r"(\D* )?([1-9]([:.]\d\d)?|1[0-2])" if not part else r"(\D* )?([1-9]|1[0-2])([:.]\d\d)?", words
-    )
+    ambiguous = r"(\D* )?([1-9]|1[0-2])([:.]\d\d)?" if part else r"(\D* )?([1-9]([:.]\d\d)?|1[0-2])"
+    either = re.fullmatch(ambiguous, words)
     hours = [hour % 12, hour % 12 + 12] if either else [hour]
     if part == "morning":
         return hours[:1]

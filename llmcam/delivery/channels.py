@@ -94,7 +94,7 @@ _DEADLINE, _MOST_STALLED = 60.0, 3
 _stalled: dict[str, list[concurrent.futures.Future[bool]]] = {}  # By URL
 
 
-def _in_time(url: str, attempt: Callable[[], bool]) -> bool:
+def _with_deadline(url: str, attempt: Callable[[], bool]) -> bool:
     _stalled[url] = [job for job in _stalled.get(url, ()) if not job.done()]
     if len(_stalled[url]) >= _MOST_STALLED:
         raise TimeoutError("Its earlier connections still hang.")
@@ -135,14 +135,14 @@ def send(
         service.payload_extras.setdefault("id", id)
     text = text[: max(service.body_maxlen - 150, 60)]  # Too long a message would be refused for ever
     title, body = (words.encode(errors="replace").decode() for words in (clipped(title, 100), f"{text}\nid: {id}"))
-    complaints = logging.handlers.BufferingHandler(1000)
+    records = logging.handlers.BufferingHandler(1000)
     service.logger = type(logging.getLogger("apprise"))("apprise", logging.WARNING)  # This attempt's own
-    service.logger.addHandler(complaints)
+    service.logger.addHandler(records)
     picture = _picture(snapshot) if service.attachment_support else None
     try:
-        if _in_time(url, lambda: _notify(service, title, body, picture)):
+        if _with_deadline(url, lambda: _notify(service, title, body, picture)):
             return
-        reason = " ".join(record.getMessage() for record in complaints.buffer) or "It gave no reason."
+        reason = " ".join(record.getMessage() for record in records.buffer) or "It gave no reason."
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"
     for part in sorted(_private_parts(url), key=len, reverse=True):

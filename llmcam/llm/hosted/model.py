@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DEFAULT_MODEL', 'endpoint', 'HostedModel']
 
-# %% ../../../nbs/llm/hosted/03_model.ipynb #b6071ba2
+# %% ../../../nbs/llm/hosted/03_model.ipynb #4441382c
 import contextlib
 import json
 import re
@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 from ...base.errors import LLMCamError, one_line
 from ...base.redaction import redact, remember_secret
 from ...base.settings import setting
-from .exchange import Refusal, Unreachable, exchange, persist
+from .exchange import Refusal, Unreachable, exchange, with_retries
 from .wire import read_reply, read_response, wire_message, write_request
 from ..model import Message, Model, ModelError, Reply, Schema, text_of
 
@@ -85,9 +85,9 @@ def _discover(client: Any, url: str, send: Callable[..., Any]) -> str:
     remedy = f"Name one with --model or LLMCAM_MODEL: {', '.join(names[:8])}" if names else "Load one"
     raise ModelError(redact(f"{url} has {len(names)} models. {remedy}."))
 
-# %% ../../../nbs/llm/hosted/03_model.ipynb #f7d3b76d
-class _Line:
-    "The way to one model, and what has been learnt about it."
+# %% ../../../nbs/llm/hosted/03_model.ipynb #2789bed2
+class _ApiClient:
+    "Asks one model, and remembers which API and fields it accepts."
 
     def __init__(self, client: Any, name: str):
         self._client, self.name, self._choices, self._needs_responses = client, name, _first_guess(name), False
@@ -134,7 +134,7 @@ def _counted(reply: Reply, messages: Sequence[Message], tools: Sequence[Schema])
     read = json.dumps([[(text_of(message), message.get("tool_calls")) for message in messages], tools])
     return replace(reply, prompt_tokens=len(read) // 4, completion_tokens=len(json.dumps(reply.message())) // 4)
 
-# %% ../../../nbs/llm/hosted/03_model.ipynb #35a8cecf
+# %% ../../../nbs/llm/hosted/03_model.ipynb #2a5c9d6f
 class HostedModel(Model):
     "A model at OpenAI, or on a compatible server."
 
@@ -149,7 +149,7 @@ class HostedModel(Model):
         self._url, self._key = endpoint(base_url, api_key)
         self._name = name or (DEFAULT_MODEL if self._url == _OPENAI else "")
         self.timeout = timeout or (300 if self._url.startswith("http://") else 60)
-        self._line: _Line | None = None
+        self._api: _ApiClient | None = None
 
     @property
     def name(self) -> str:
@@ -162,7 +162,7 @@ class HostedModel(Model):
 
     @name.setter
     def name(self, name: str) -> None:
-        self._name, self._line = name, None
+        self._name, self._api = name, None
 
     @cached_property
     def _client(self) -> Any:
@@ -176,11 +176,11 @@ class HostedModel(Model):
 
     def reply(self, messages: Sequence[Message], tools: Sequence[Schema] = ()) -> Reply:
         _ = self._client.chat.completions  # The first use imports `openai`, which is no part of the wait
-        send, where = partial(persist, deadline=time.monotonic() + self.timeout), redact(self._url)
+        send, where = partial(with_retries, deadline=time.monotonic() + self.timeout), redact(self._url)
         try:
             self._name = self._name or _discover(self._client, self._url, send)
-            self._line = self._line or _Line(self._client, self._name)
-            return _counted(self._line.ask(send, messages, tools), messages, tools)
+            self._api = self._api or _ApiClient(self._client, self._name)
+            return _counted(self._api.ask(send, messages, tools), messages, tools)
         except TimeoutError:
             problem = f"{where} gave no answer in {self.timeout:g} s. Try again, or choose a faster model."
         except Unreachable as error:

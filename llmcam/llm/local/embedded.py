@@ -7,17 +7,17 @@ __all__ = ['BASE', 'ADAPTER', 'EmbeddedModel']
 
 # %% ../../../nbs/llm/local/07_embedded.ipynb #10b4e995
 import json
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
 from ...base.background import in_background
 from ...base.errors import LLMCamError, one_line, require
 from .formats import Format, ShortFormat
-from .hub import at_hand, converted
-from .worker import Worker
+from .hub import converted, find_converted
+from .worker import SharedWorker, Worker
 from ..model import Message, Model, ModelError, Reply, Schema
 
 # %% ../../../nbs/llm/local/07_embedded.ipynb #17ff7de7
@@ -30,6 +30,11 @@ def _check_installed() -> None:
         require("llguidance", "local")
     except LLMCamError as error:
         raise ModelError(f"Set OPENAI_API_KEY or OPENAI_BASE_URL, or add the embedded model: {error}") from None
+
+
+def _start(name: str, adapter: Path | None) -> Worker:
+    _check_installed()
+    return Worker("llmcam.llm.local.decoder:Writer", converted(name, "text-generation-with-past", adapter))
 
 # %% ../../../nbs/llm/local/07_embedded.ipynb #e9df503f
 _SURE = 0.7
@@ -53,8 +58,7 @@ class EmbeddedModel(Model):
 
     def __init__(self, name: str | None = None):
         self.name, self._adapter = name or BASE, None if name else ADAPTER
-        self._lock = threading.Lock()
-        self._writer: Worker | None = None
+        self._writer = SharedWorker(self.name, partial(_start, self.name, self._adapter))
 
     def reply(self, messages: Sequence[Message], tools: Sequence[Schema] = ()) -> Reply:
         form = (ShortFormat if self._adapter else Format)(messages, tools)
@@ -69,25 +73,15 @@ class EmbeddedModel(Model):
         _check_installed()
 
         def load() -> None:
-            with self._lock:  # If this fails, the first reply meets the same trouble, and reports it.
-                if at_hand(self.name, self._adapter):
-                    self._loaded()
+            if find_converted(self.name, self._adapter):
+                with self._writer.use(_WAIT):  # If this fails, the first reply fails in the same way, and reports it.
+                    pass
 
         in_background("llmcam loading", load)
 
-    def _loaded(self) -> Worker:
-        if not (self._writer and self._writer.alive):
-            _check_installed()
-            folder = converted(self.name, "text-generation-with-past", self._adapter)
-            self._writer = Worker("llmcam.llm.local.decoder:Writer", folder)
-        return self._writer
-
     def _write(self, prompt: str | list[Message], grammar: str) -> tuple[Reply, float]:
-        if not self._lock.acquire(timeout=_WAIT):
-            raise ModelError(f"{self.name} has been busy for {_WAIT} s. Run fewer watches, or use a hosted model.")
         try:
-            return self._loaded().call("write", prompt, grammar)
+            with self._writer.use(_WAIT) as writer:
+                return writer.call("write", prompt, grammar)
         except Exception as error:
             raise ModelError(one_line(error, 500)) from error
-        finally:
-            self._lock.release()

@@ -106,9 +106,8 @@ def write_plan(plan: Mapping[str, Any]) -> str:
     clauses = [_write_trigger(trigger) for trigger in plan["triggers"]]
     for word, field in (fields | {word: spec[0] for word, spec in _FIELDS.items()}).items():
         if value := plan.get(field):
-            text = (
-                _length(value) if word in ("begin", "duration", "gap") else " ".join(value) if word == "days" else value
-            )
+            text = _length(value) if word in ("begin", "duration", "gap") else value
+            text = " ".join(value) if word == "days" else text
             clauses.append(f"{word} {str(text).removeprefix('if ')}")
     return "; ".join(clauses + [f"{word} {each}" for word, field in _LISTS.items() for each in plan.get(field, ())])
 
