@@ -22,15 +22,15 @@ def cpu_seconds():
 
 def run_events(clip, on_scene):
     """Run the real `llmcam events --json` on `clip`, with one more listener on its camera."""
-    from llmcam.app import cli, terminal
+    from llmcam.app import cli, commands
 
-    follow_camera = terminal.follow_camera
+    follow_camera = commands.follow_camera
 
     def overheard(terminal, camera):
         camera.subscribe(lambda scene: scene and on_scene(scene))
         return follow_camera(terminal, camera)
 
-    terminal.follow_camera = overheard
+    commands.follow_camera = overheard
     sys.argv = ["llmcam", "events", "--json", "--camera", str(clip)]
     try:
         cli.main()

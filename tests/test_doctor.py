@@ -37,7 +37,7 @@ def findings(cameras=("demo",), send=False):
 @pytest.fixture(autouse=True)
 def server(home, serve_model, monkeypatch):
     home.mkdir()
-    monkeypatch.setattr(doctor, "load_detector", lambda: SeesADog("dogs", ["dog"]))
+    monkeypatch.setattr(doctor, "load_detector", lambda weights: SeesADog("dogs", ["dog"]))
     return serve_model(capable)
 
 

@@ -17,7 +17,7 @@ from stories import LENGTH, Visit, casts, seeded, story
 
 from llmcam import LLMCamError, resume
 from llmcam.agents.trees import Ask, Look, Notify, Use, WaitFor, routine
-from llmcam.agents.trees.sightings import inboxes
+from llmcam.agents.trees.camera_nodes import wait_queues
 from llmcam.llm.model import ModelError, text_of
 from llmcam.llm.scripted import ScriptedModel
 from llmcam.llm.vision import Vision
@@ -309,7 +309,7 @@ def test_on_a_live_camera_events_queue_while_a_step_works(people, alerts, notice
     assert running.wait_for_plan(30) and camera.step() and camera.step() and began.wait(30)
     while camera.step():
         pass
-    until(lambda: any(event.evidence.ids == (people,) for event in inboxes(steps[0])[steps[0]].events.copy()))
+    until(lambda: any(event.evidence.ids == (people,) for event in wait_queues(steps[0])[steps[0]].events.copy()))
     go.set()
     assert running.wait(60).notifications == alerts
     assert [report.state for report in reports if report.type == "status"] == notices

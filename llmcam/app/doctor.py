@@ -92,14 +92,14 @@ def _undelivered() -> str:
     why = next((f" ({d.error.replace('. ', '; ').rstrip('.')})" for d in reversed(waiting) if d.error), "")
     raise LLMCamError(f"Not yet delivered: {listed(tally)}{why}.")
 
-# %% ../../nbs/app/05_doctor.ipynb #5ff43adb
-def _detector() -> str:
-    detector = load_detector()
+# %% ../../nbs/app/05_doctor.ipynb #7879d372
+def _detector(weights: str | None) -> str:
+    detector = load_detector(weights)
     detector(demo_image(0))
     return f"{detector.name} runs, and knows {counted(len(detector.labels), 'label')}."
 
 
-def _camera(address: str | int, detect: bool, seconds: float = 15) -> str:
+def _camera(address: str | int, detect: bool, weights: str | None = None, seconds: float = 15) -> str:
     with closing(open_source(address, names=config().cameras)) as source:
         began = time.monotonic()
         while (image := source.read(time.monotonic() - began if source.live else 0)) is None:
@@ -111,10 +111,10 @@ def _camera(address: str | int, detect: bool, seconds: float = 15) -> str:
         return f"{size}, which is blank: it may be covered, dark or still starting."
     if not detect:
         return f"{size}."
-    seen = Counter(found.label for found in load_detector()(image) if found.confidence >= 0.4)
+    seen = Counter(found.label for found in load_detector(weights)(image) if found.confidence >= 0.4)
     return f"{size}, with {listed([counted(n, label) for label, n in seen.most_common(6)]) or 'no known object'} in it."
 
-# %% ../../nbs/app/05_doctor.ipynb #1e579771
+# %% ../../nbs/app/05_doctor.ipynb #d8daf58e
 def _embedded(name: str, *modules: str) -> str:
     for module in modules:
         if find_spec(module) is None:
@@ -127,17 +127,16 @@ def _embedded(name: str, *modules: str) -> str:
     cached = need("huggingface_hub", "local").try_to_load_from_cache(name, "config.json")
     if isinstance(cached, str) and any(Path(cached).parent.glob("*.safetensors")):
         return f"{name} runs on this machine, and is downloaded."
-    return (
-        f"{name} runs on this machine. It is not downloaded yet, so its first use needs the network and some minutes."
-    )
+    later = "It is not downloaded yet, so its first use needs the network and some minutes."
+    return f"{name} runs on this machine. {later}"
 
-# %% ../../nbs/app/05_doctor.ipynb #a1bee425
-def _language() -> str:
+# %% ../../nbs/app/05_doctor.ipynb #0a1dc42b
+def _language(name: str | None) -> str:
     def add(a: int, b: int) -> int:
         "Add two numbers."
         return a + b
 
-    if not (model := choose_model()).costs_money:  # To ask it might mean a download.
+    if not (model := choose_model(name)).costs_money:  # To ask it might mean a download.
         return _embedded(model.name, "optimum", "llguidance", "transformers")
     began = time.monotonic()
     reply = model.reply([{"role": "user", "content": "Use the tool to add 17 and 25."}], [function_schema(add)])
@@ -149,13 +148,13 @@ def _language() -> str:
     return f"{model.name} called a tool in {time.monotonic() - began:.1f} s."
 
 
-def _vision() -> str:
-    vision = Vision(choose_model())
+def _vision(language: str | None) -> str:
+    vision = Vision(choose_model(language))
     if vision.probe(cv2.imencode(".jpg", cv2.resize(demo_image(0), (256, 144)))[1].tobytes()):
         return f"{vision.name} takes pictures."
     return _embedded(vision.name, "transformers")
 
-# %% ../../nbs/app/05_doctor.ipynb #5808dfa8
+# %% ../../nbs/app/05_doctor.ipynb #a5308b17
 def _channel(url: str, send: bool) -> str:
     channels.check_url(url)
     if not send:
@@ -164,24 +163,25 @@ def _channel(url: str, send: bool) -> str:
     return f"{channels.channel_name(url)} took a test message."
 
 
-def _channels(settings: Config, send: bool) -> Iterator[Finding]:
+def _default_channels(notify: Sequence[str] | None) -> str:
+    return f"Besides the terminal, alerts go to {counted(len(channel_urls(notify)), 'channel')}."
+
+
+def _channels(settings: Config, notify: Sequence[str] | None, send: bool) -> Iterator[Finding]:
     names = {url: name for name, url in settings.channels.items()}
     urls = [*names, *channel_urls(settings.notify)]
-    default = _check(
-        "channel",
-        "default",
-        lambda: f"Besides the terminal, alerts go to {counted(len(channel_urls()), 'channel')}.",
-        "Check LLMCAM_NOTIFY.",
-    )
-    yield default
-    for url in dict.fromkeys(urls + (channel_urls() if default.ok else [])):
+    yield (default := _check("channel", "default", partial(_default_channels, notify), "Check LLMCAM_NOTIFY."))
+    for url in dict.fromkeys(urls + (channel_urls(notify) if default.ok else [])):
         remedy = "Check the URL, its password or token, and that the service can be reached."
         yield _check("channel", names.get(url) or channels.channel_name(url), partial(_channel, url, send), remedy, 70)
 
-# %% ../../nbs/app/05_doctor.ipynb #7e3c875e
+# %% ../../nbs/app/05_doctor.ipynb #116de407
 def checkup(
     cameras: Sequence[str] = (),  # Names or sources. By default those in the settings file, or else webcam 0.
     send: bool = False,  # Whether each channel gets a test message
+    notify: Sequence[str] | None = None,  # Names or URLs of channels
+    model: str | None = None,  # The language model
+    weights: str | None = None,  # The detector
 ) -> Iterator[Finding]:
     "Check the settings, the data, the detector, the cameras, the models and the channels."
     elsewhere = "Check its permissions, or set LLMCAM_HOME to a writable folder."
@@ -195,13 +195,14 @@ def checkup(
     if not file.ok:
         return
     settings = config()
-    yield (detector := _check("detector", "weights", _detector, "Check LLMCAM_WEIGHTS and the network.", 180))
+    remedy = "Check LLMCAM_WEIGHTS and the network."
+    yield (detector := _check("detector", "weights", partial(_detector, weights), remedy, 180))
     for name in cameras or settings.cameras or ["0"]:
         source = settings.cameras[name].source if name in settings.cameras else name
         remedy = "Check that it is on and can be reached, and that its source plays in a video player."
-        yield _check("camera", name, partial(_camera, source, detector.ok), remedy, 60)
+        yield _check("camera", name, partial(_camera, source, detector.ok, weights), remedy, 60)
     remedy = "Check the model's name and its server, or choose a faster one."
-    yield (language := _check("model", "language", _language, remedy, 120))
+    yield (language := _check("model", "language", partial(_language, model), remedy, 120))
     if language.ok or setting("vision"):
-        yield _check("model", "vision", _vision, remedy, 120)
-    yield from _channels(settings, send)
+        yield _check("model", "vision", partial(_vision, model), remedy, 120)
+    yield from _channels(settings, notify or None, send)
