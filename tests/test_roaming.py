@@ -1,4 +1,4 @@
-"""Cameras on other machines, with stations in this process in place of Ray."""
+"""Cameras on other machines, with servers in this process in place of Ray."""
 
 import pickle
 import queue
@@ -19,8 +19,8 @@ from llmcam.agents.watch.events import changes
 from llmcam.llm.scripted import ScriptedModel
 from llmcam.vision import pipeline
 from llmcam.vision.cluster import actors, failover
-from llmcam.vision.cluster.failover import Handover
-from llmcam.vision.cluster.node import Link, Lost, Station
+from llmcam.vision.cluster.failover import TrackRelinker
+from llmcam.vision.cluster.node import CameraServer, Link, NodeLost
 from llmcam.vision.demo import _house, demo_image
 from llmcam.vision.detection.detectors import Detector
 from llmcam.vision.sources import source as sources
@@ -53,13 +53,13 @@ class Figures(Detector):
 
 class Node(Link):
     def __init__(self, name):
-        self.name, self.station, self.calls, self.released = name, Station(), [], 0
+        self.name, self.server, self.calls, self.released = name, CameraServer(), [], 0
 
     def call(self, timeout, method, *arguments):
-        if not self.station:
-            raise Lost("It does not answer.")
+        if not self.server:
+            raise NodeLost("It does not answer.")
         self.calls.append(method)
-        result = getattr(self.station, method)(*pickle.loads(pickle.dumps(arguments)))
+        result = getattr(self.server, method)(*pickle.loads(pickle.dumps(arguments)))
         return pickle.loads(pickle.dumps(result))
 
     def release(self):
@@ -70,7 +70,7 @@ class Node(Link):
 def nodes(monkeypatch):
     both = [Node("first"), Node("second")]
     monkeypatch.delenv("LLMCAM_WEIGHTS", raising=False)
-    monkeypatch.setattr(actors, "join", lambda address: SimpleNamespace(offer=lambda lost: both))
+    monkeypatch.setattr(actors, "join", lambda address: SimpleNamespace(candidates=lambda lost: both))
     monkeypatch.setattr(pipeline, "load_detector", lambda weights: Figures())
     monkeypatch.setattr(sources, "demo_image", painted)
     return both
@@ -97,7 +97,7 @@ def test_a_recording_gives_the_same_scenes_and_no_picture_travels_unasked(nodes)
     assert played(here) == played(there) and here.detector_runs == there.detector_runs > 0
     assert (there.ended, there.failed, there.source) == ("the demo ended", False, "demo")
     assert nodes[0].calls.count("picture") == 1  # That of `latest`, at the end
-    assert nodes[0].released == 1 and not nodes[0].station._cameras and not nodes[1].calls
+    assert nodes[0].released == 1 and not nodes[0].server._cameras and not nodes[1].calls
 
 
 def test_an_event_keeps_its_picture_while_the_model_thinks_and_the_node_dies(nodes):
@@ -107,7 +107,7 @@ def test_an_event_keeps_its_picture_while_the_model_thinks_and_the_node_dies(nod
             if camera.frames > 1:
                 for _ in range(40):
                     camera.step()
-                nodes[0].station = None
+                nodes[0].server = None
             return dutiful(max_notifications=1)(messages)
 
         pictures = []
@@ -121,7 +121,7 @@ def test_an_event_keeps_its_picture_while_the_model_thinks_and_the_node_dies(nod
 @pytest.mark.parametrize("at", [0.2, 5, 10, 16, 21])
 def test_a_move_announces_nobody_twice_and_loses_nobody(nodes, at):
     undisturbed = played(Camera("demo", realtime=False))
-    moved = played(Camera("demo", realtime=False, cluster="x:1"), at, lambda: setattr(nodes[0], "station", None))
+    moved = played(Camera("demo", realtime=False, cluster="x:1"), at, lambda: setattr(nodes[0], "server", None))
     told = comings_and_goings(moved)
     assert [word for word in told if word in ("blind", "seeing")] == ["blind", "seeing"]
     assert sorted(told) == sorted(["blind", "seeing", *comings_and_goings(undisturbed)])
@@ -141,25 +141,25 @@ def test_with_no_node_left_a_live_camera_stays_blind_until_one_comes(nodes, tmp_
     with Camera(tmp_path, cluster="x:1") as camera:
         camera.subscribe(heard.put)
         before = until(lambda one: one.settled)
-        nodes[0].station = nodes[1].station = None
+        nodes[0].server = nodes[1].server = None
         assert until(lambda one: one.blind).counts() == {"person": 2}
         assert "node" in camera.detect_objects()["blind"]
-        nodes[1].station = Station()
+        nodes[1].server = CameraServer()
         after = until(lambda one: not one.blind)
         assert after.things == before.things and after.frame.image.shape == (540, 960, 3)
-    assert not nodes[1].station._cameras
+    assert not nodes[1].server._cameras
 
 
 def test_with_no_node_left_a_recording_fails(nodes, monkeypatch):
     monkeypatch.setattr(failover, "_STEPPED_WAIT", 0.05)
-    nodes[1].station = None
-    played(camera := Camera("demo", realtime=False, cluster="x:1"), 1, lambda: setattr(nodes[0], "station", None))
+    nodes[1].server = None
+    played(camera := Camera("demo", realtime=False, cluster="x:1"), 1, lambda: setattr(nodes[0], "server", None))
     assert camera.failed and "no other could take it" in camera.ended
 
 
 def test_a_picture_that_died_with_its_node_is_a_plain_error(nodes):
     with Camera("demo", realtime=False, cluster="x:1") as camera:
-        last, nodes[0].station = camera.step(), None
+        last, nodes[0].server = camera.step(), None
         assert camera.step().blind
         with pytest.raises(LLMCamError, match="lost with the node first"):
             last.frame.image.copy()
@@ -177,8 +177,8 @@ def test_a_picture_that_died_with_its_node_is_a_plain_error(nodes):
 )
 def test_who_is_who_after_a_handover(known, found, told):
     first = scene(1, *found)
-    retold = Handover(scene(50, *known), first, top=9).retell(first)
-    assert {each.id: each.arrived for each in retold.things} == told
+    relinked = TrackRelinker(scene(50, *known), first, max_id=9).relink(first)
+    assert {each.id: each.arrived for each in relinked.things} == told
 
 
 def test_a_node_gets_the_weights_file(nodes, monkeypatch, tmp_path):
@@ -229,7 +229,7 @@ def test_without_the_extra(monkeypatch):
 @pytest.mark.parametrize("address", ["head", "local", "head:99999", "ray://me:secret@head:10001", "a b:1", "x" * 999])
 def test_a_malformed_address_is_refused_and_not_repeated(address):
     with pytest.raises(LLMCamError, match="^A cluster's address is HOST:PORT") as refusal:
-        actors._knock(address)
+        actors._check_address(address)
     assert "secret" not in str(refusal.value)
 
 

@@ -68,7 +68,7 @@ def test_the_tools_of_a_running_camera(home):
         assert json.dumps(camera.detect_objects()) == '{"objects": {"cup": 1}}'
         path = Path(camera.capture_frame())
     assert path.parent == home / "snapshots" and path.stat().st_mode & 0o777 == 0o600
-    assert not camera._runner._clock.is_alive()
+    assert not camera._thread.is_alive()
 
 
 def test_a_listener_may_close_its_camera():
@@ -108,7 +108,7 @@ class Webcam:
 def test_an_unplugged_webcam_is_blind_and_comes_back(monkeypatch):
     plugged, heard = threading.Event(), queue.Queue()
     monkeypatch.setattr(streams, "capture", lambda index, timeout: Webcam(plugged))
-    monkeypatch.setattr(streams.Live, "stale_after", 0.3)
+    monkeypatch.setattr(streams.LiveSource, "stale_after", 0.3)
     monkeypatch.setattr("llmcam.vision.blindness._GRACE", 0.3)
     with pytest.raises(LLMCamError, match="Cannot open webcam 0"):
         Camera(0, weights=OneCup())

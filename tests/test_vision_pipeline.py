@@ -178,7 +178,7 @@ def test_a_still_scene_stays_quiet_and_cheap(name):
     scenes, pipeline = play(15, lambda t: [car()], HARMLESS[name])
     assert story(scenes) == "=car" and scenes[-1].usable
     assert not any(scene.motion or scene.blind for scene in scenes)
-    assert pipeline.inspector.runs <= 6
+    assert pipeline.detector.runs <= 6
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ import numpy as np
 
 from ...base.errors import LLMCamError, need
 from ...base.settings import quiet_dependencies
-from .scheduler import Turns
+from .scheduler import FairSemaphore
 from ..scene import Box, Detection, iou, shared
 
 # %% ../../../nbs/vision/detection/02_detectors.ipynb #dda93b53
@@ -30,7 +30,7 @@ class Detector(ABC):
     "Finds objects in pictures. Safe to call from any thread."
 
     def __init__(self, name: str, labels: Iterable[str], at_once: int = 1) -> None:
-        self.name, self.labels, self._turns = name, tuple(labels), Turns(at_once)
+        self.name, self.labels, self._slots = name, tuple(labels), FairSemaphore(at_once)
 
     @abstractmethod
     def find(self, image: np.ndarray, size: int) -> _Found:
@@ -46,7 +46,7 @@ class Detector(ABC):
         whole = np.array(image.shape[1::-1] * 2)
         edges = np.round(region * whole).astype(int)
         part = image[edges[1] : max(edges[3], edges[1] + 1), edges[0] : max(edges[2], edges[0] + 1)]
-        with self._turns.take():
+        with self._slots.take():
             found = list(self.find(part, round(size * max(part.shape[:2]) / max(image.shape[:2]))))
         kept: list[Detection] = []
         for index, corners, confidence in sorted(found, key=lambda item: -item[2])[:300]:
@@ -79,12 +79,8 @@ def _fit(image: np.ndarray, size: int) -> tuple[np.ndarray, int, int]:
 def _decode(output: np.ndarray) -> np.ndarray:
     "Rows of left, top, right, bottom, confidence and label from YOLO's columns of candidates."
     rows = output[:, output[4:].max(0) >= _FLOOR].T
-    corner, size, scores, labels = (
-        rows[:, :2] - rows[:, 2:4] / 2,
-        rows[:, 2:4],
-        rows[:, 4:].max(1),
-        rows[:, 4:].argmax(1),
-    )
+    corner, size = rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]
+    scores, labels = rows[:, 4:].max(1), rows[:, 4:].argmax(1)
     keep = cv2.dnn.NMSBoxesBatched(np.hstack([corner, size]).tolist(), scores.tolist(), labels.tolist(), _FLOOR, 0.6)
     return np.column_stack([corner, corner + size, scores, labels])[list(keep)]
 
@@ -97,7 +93,7 @@ class OpenVINODetector(Detector):
         import openvino
 
         super().__init__(name, about["labels"], at_once=min(8, os.cpu_count() or 1))
-        self._thinned, self._core = about["end2end"], openvino.Core()
+        self._end2end, self._core = about["end2end"], openvino.Core()
         self._core.set_property({"CACHE_DIR": str(folder / "compiled")})
         self._model = self._core.read_model(folder / about["file"])
         self._model.reshape([1, 3, -1, -1])
@@ -115,7 +111,7 @@ class OpenVINODetector(Detector):
             request = self._compile()
         batch = cv2.dnn.blobFromImage(padded, 1 / 255, swapRB=True)
         output = request.infer([batch], share_inputs=True, share_outputs=True)[0][0]
-        rows = output[output[:, 4] >= _FLOOR] if self._thinned else _decode(output)
+        rows = output[output[:, 4] >= _FLOOR] if self._end2end else _decode(output)
         self._idle.append(request)
         return [(int(row[5]), row[:4] / (width, height, width, height), row[4]) for row in rows]
 
@@ -140,7 +136,7 @@ class UltralyticsDetector(Detector):
         return zip(boxes.cls.astype(int), boxes.xyxy / (image.shape[1::-1] * 2), boxes.conf, strict=True)
 
 # %% ../../../nbs/vision/detection/02_detectors.ipynb #e5aeec14
-_UNTAUGHT = "street sign,hat,shoe,eye glasses,plate,mirror,window,desk,door,blender,hair brush"  # Not annotated in COCO
+_UNTRAINED = "street sign,hat,shoe,eye glasses,plate,mirror,window,desk,door,blender,hair brush"  # Not in COCO's data
 
 
 class HubDetector(Detector):
@@ -157,7 +153,7 @@ class HubDetector(Detector):
             self._processor, model = (kind.from_pretrained(name) for kind in kinds)
         self._model = model.to(device).eval().requires_grad_(False)
         self._power = 10 if model.config.model_type in ("detr", "yolos") else 1
-        unused = ["N/A", *(_UNTAUGHT.split(",") if len(model.config.id2label) == 91 else ())]
+        unused = ["N/A", *(_UNTRAINED.split(",") if len(model.config.id2label) == 91 else ())]
         names = {index: label for index, label in sorted(model.config.id2label.items()) if label not in unused}
         self._places = {index: place for place, index in enumerate(names)}
         super().__init__(name, names.values())

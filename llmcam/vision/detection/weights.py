@@ -25,6 +25,7 @@ import requests
 from filelock import FileLock
 
 from ...base.errors import LLMCamError, one_line
+from ...base.files import write_whole
 from ...base.settings import cache, quiet_dependencies, setting
 from .detectors import Detector, HubDetector, OpenVINODetector, UltralyticsDetector
 
@@ -42,10 +43,8 @@ def _download(name: str) -> Path:
             reply.raise_for_status()
         if not reply.content.startswith(b"PK"):  # A checkpoint is a zip file; a network's login page is not
             raise OSError
-        with tempfile.TemporaryDirectory(dir=cache()) as folder:
-            (part := Path(folder) / name).write_bytes(reply.content)
-            part.replace(path)
-    except OSError:
+        write_whole(path, reply.content)
+    except (OSError, LLMCamError):
         raise LLMCamError(
             f"Cannot download {name}. Check the name and the network, or set LLMCAM_WEIGHTS to a weights file."
         ) from None

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Folder', 'Frames']
 
-# %% ../../../nbs/vision/sources/04_feeds.ipynb #90cbf6ab
+# %% ../../../nbs/vision/sources/04_feeds.ipynb #3728950b
 import logging
 import math
 import os
@@ -24,7 +24,7 @@ from PIL import Image
 
 from ...base.errors import LLMCamError
 from .source import IMAGE_SUFFIXES, Source, as_bgr, decode
-from .streams import TIMEOUT, Newest
+from .streams import TIMEOUT, LatestFrame
 
 # %% ../../../nbs/vision/sources/04_feeds.ipynb #7bfb7c4b
 _log = logging.getLogger("llmcam")
@@ -41,7 +41,7 @@ def _images(folder: Path) -> set[_Version]:
                         found.add((entry.stat().st_mtime_ns, entry.name, entry.stat().st_size))
     return found
 
-# %% ../../../nbs/vision/sources/04_feeds.ipynb #ca15f14b
+# %% ../../../nbs/vision/sources/04_feeds.ipynb #caad0bde
 class Folder(Source):
     "A folder that images drop into."
 
@@ -57,7 +57,7 @@ class Folder(Source):
         self._looks, self._scan_at = 0, 0.0
         if not (self._scan() or patient):
             raise LLMCamError(f"Cannot read the folder {path}. Check its permissions.")
-        while self._waiting and self._image is None:  # What is there already is the past, but for the newest
+        while self._waiting and self._image is None:  # Of the files that are there already, only the newest
             self._show(self._waiting.pop())
         self._waiting.clear()
 
@@ -92,7 +92,7 @@ class Folder(Source):
         self._looks += 1
         return self._image
 
-# %% ../../../nbs/vision/sources/04_feeds.ipynb #8b2774cd
+# %% ../../../nbs/vision/sources/04_feeds.ipynb #25517e34
 _TRIAL = 30  # Frames by which an iterator is judged
 
 
@@ -106,23 +106,23 @@ def _picture(frame: Any) -> np.ndarray:
     )
 
 
-class _Puller:
-    "Runs an iterator on a thread of its own, so that nobody hangs with it."
+class _IteratorReader:
+    "Runs an iterator on a thread of its own, so that the camera goes on if it hangs."
 
     def __init__(self, frames: Iterable[Any], live: bool | None) -> None:
-        self.live, self.newest = bool(live), Newest(TIMEOUT)
+        self.live, self.latest = bool(live), LatestFrame(TIMEOUT)
         self.ahead: queue.Queue[np.ndarray] = queue.Queue(_TRIAL)  # A recording's next frames
         self.end: Exception | None = None
         self.closed, self._begun, self._tried = threading.Event(), threading.Event(), threading.Event()
         self._waits: deque[float] = deque(maxlen=_TRIAL // 2)  # The later ones: a stream may start with a burst
-        threading.Thread(target=self._pull, args=(frames,), name="llmcam frames", daemon=True).start()
+        threading.Thread(target=self._read_all, args=(frames,), name="llmcam frames", daemon=True).start()
         if live is None:
             begun = self._begun.wait(TIMEOUT)
             self._tried.wait(1.5 * begun)
             waits = list(self._waits)[1:]
             self.live = not self.end and (not waits or statistics.median(waits) > 0.008)
 
-    def _pull(self, frames: Iterable[Any]) -> None:
+    def _read_all(self, frames: Iterable[Any]) -> None:
         try:
             idle = time.monotonic() - time.thread_time()
             for frame in frames:
@@ -139,7 +139,7 @@ class _Puller:
         self._tried.set()
 
     def _keep(self, image: np.ndarray) -> None:
-        self.newest.put(image)
+        self.latest.put(image)
         while not (self.live or self.closed.is_set()):
             if self.ahead.full():
                 self._tried.set()
@@ -148,7 +148,7 @@ class _Puller:
         self.ahead.queue.clear()
         return None
 
-# %% ../../../nbs/vision/sources/04_feeds.ipynb #19d071f0
+# %% ../../../nbs/vision/sources/04_feeds.ipynb #2898a9db
 class Frames(Source):
     "Any iterable of frames."
 
@@ -164,27 +164,27 @@ class Frames(Source):
             raise LLMCamError("That array is one picture, and no run of frames. Give a list, such as [picture] * 15.")
         if not 0 < fps < math.inf:
             raise LLMCamError(f"There cannot be {fps} frames a second. Give a positive number.")
-        self._puller = _Puller(frames, False if live is None and isinstance(frames, Sized) else live)
-        self.live, self.duration = self._puller.live, len(frames) / fps if isinstance(frames, Sized) else None
+        self._reader = _IteratorReader(frames, False if live is None and isinstance(frames, Sized) else live)
+        self.live, self.duration = self._reader.live, len(frames) / fps if isinstance(frames, Sized) else None
         self._period, self._due = 1 / fps, 0.0  # When the next frame is
         self._image: np.ndarray | None = None
 
     def read(self, t: float) -> np.ndarray | None:
-        puller = self._puller
-        if self.live and puller.end:
-            raise puller.end
+        reader = self._reader
+        if self.live and reader.end:
+            raise reader.end
         if self.live:
-            return puller.newest.get()
+            return reader.latest.get()
         deadline = time.monotonic() + (0.2 if self._image is None and t else 5)  # A stalled one is blind, in real time
         while self._due <= t + 1e-3:
-            if puller.end and puller.ahead.empty():
-                raise puller.end
+            if reader.end and reader.ahead.empty():
+                raise reader.end
             try:
-                self._image, self._due = puller.ahead.get(timeout=0.02), self._due + self._period
+                self._image, self._due = reader.ahead.get(timeout=0.02), self._due + self._period
             except queue.Empty:
                 if time.monotonic() > deadline:
                     self._image, self._due = None, t + 0.2
         return self._image
 
     def close(self) -> None:
-        self._puller.closed.set()
+        self._reader.closed.set()

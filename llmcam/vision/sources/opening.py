@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['open_source']
 
-# %% ../../../nbs/vision/sources/05_opening.ipynb #9a8099cd
+# %% ../../../nbs/vision/sources/05_opening.ipynb #c521c42a
 import os
 import re
 from collections.abc import Iterable
@@ -16,26 +16,26 @@ from ...base.errors import LLMCamError, suggest
 from .feeds import Folder, Frames
 from .network import Address, WebCamera
 from .source import IMAGE_SUFFIXES, Demo, Photo, Source, Video
-from .streams import Live, Stream
+from .streams import LiveSource, VideoStream
 
-# %% ../../../nbs/vision/sources/05_opening.ipynb #20e01f22
+# %% ../../../nbs/vision/sources/05_opening.ipynb #fe22ed8b
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")
 
 
-def _webcam(index: int) -> Live:
+def _webcam(index: int) -> LiveSource:
     if not 0 <= index < 100:
         raise LLMCamError(f"There is no webcam {index}. Webcams are numbered from 0.")
     remedy = "Check that it is connected, allowed and not in use, or use a video file or 'demo' as the camera."
-    return Stream(f"webcam {index}", index, remedy)
+    return VideoStream(f"webcam {index}", index, remedy)
 
 
-def _remote(url: str) -> Live:
+def _remote(url: str) -> LiveSource:
     address = Address.parse(url)
     if address.scheme not in _SCHEMES:
         raise LLMCamError(f"That kind of URL is not a camera. {suggest(address.scheme, _SCHEMES)}")
     if address.scheme.startswith("http"):
         return WebCamera(address)
-    return Stream(address.host, address.url(), "Check that it is on, and the URL's host, path, user and password.")
+    return VideoStream(address.host, address.url(), "Check that it is on, and the URL's host, path, user and password.")
 
 # %% ../../../nbs/vision/sources/05_opening.ipynb #257844a4
 _CHOICES = "Give a webcam's number, a URL, a file, a folder, or 'demo'."
