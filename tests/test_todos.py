@@ -119,7 +119,7 @@ def test_of_many_agents_one_takes_a_todo():
 
     def agent(name):
         barrier.wait()
-        with todos.board.taking(todo.id, todo.progress, name) as mine:
+        with todos.progress_files.taking(todo.id, todo.progress, name) as mine:
             if mine:
                 takers.append(name)
                 todos.mark(todo, state="done")

@@ -88,6 +88,8 @@ class CameraConfig(_Table):
     def __repr__(self) -> str:
         return redact(super().__repr__())
 
+    __str__ = __repr__
+
 
 class Models(_Table):
     "Which models to use, and where a hosted one is."

@@ -137,7 +137,7 @@ def on_duty(
         inside, day = clock >= start or clock < end, local.weekday() - (clock < start)
     return inside and (not plan.days or DAYS[day] in plan.days)
 
-# %% ../../nbs/core/04_plan.ipynb #23eb2645
+# %% ../../nbs/core/04_plan.ipynb #60b7f50c
 def _next_time(clock: str, after: datetime, zone: tzinfo | None) -> datetime:
     def wall(moment: datetime) -> datetime:
         return moment.astimezone(zone).replace(tzinfo=None)
@@ -161,16 +161,9 @@ def deadline(
     asked: datetime | None = None,  # When the clock time was asked for, if later than the start
 ) -> tuple[datetime, str] | None:
     "The moment at which the plan's time is up, whichever rule comes first, and the reason in words."
-    ends = []
+    ends, began = [], beginning(plan, started)
     if plan.duration:
-        ends.append(
-            (beginning(plan, started) + timedelta(seconds=plan.duration), f"the time is up after {span(plan.duration)}")
-        )
+        ends.append((began + timedelta(seconds=plan.duration), f"the time is up after {span(plan.duration)}"))
     if plan.stop_at:
-        ends.append(
-            (
-                _next_time(plan.stop_at, max(asked or started, beginning(plan, started)), zone),
-                f"the time is up at {plan.stop_at}",
-            )
-        )
+        ends.append((_next_time(plan.stop_at, max(asked or started, began), zone), f"the time is up at {plan.stop_at}"))
     return min(ends, default=None)

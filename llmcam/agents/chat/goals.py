@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
-from .goal_plans import Agenda, Draft, draft, load_agendas, revised, save_agendas
+from .goal_plans import Draft, GoalPlan, draft, load_goal_plans, revised, save_goal_plans
 from .service import Service
 from ..watch.grounding import Grounding
 from ..watch.records import interrupted
@@ -32,17 +32,19 @@ from ...vision.camera import Camera
 _MAX_WATCHES, _STARTING = 12, 120  # In one goal; seconds to wait for one to start
 
 
-def _start(service: Service, agenda: Agenda, plans: Sequence[CameraPlan], now: datetime) -> dict[str, CameraPlan]:
-    "A running watch for each of `plans`, by its id. The agenda's own are used where they fit."
+def _start(service: Service, goal_plan: GoalPlan, plans: Sequence[CameraPlan], now: datetime) -> dict[str, CameraPlan]:
+    "A running watch for each of `plans`, by its id. The goal's own are used where they fit."
     if not 0 < len(plans) <= _MAX_WATCHES:
         raise LLMCamError(f"That would take {len(plans)} watches, and a goal has 1 to {_MAX_WATCHES}. Try other words.")
     running = {watch.id for watch in service.watches.values() if not watch.stopped}
     watches = {}
     with ExitStack() as undo:
         for plan in plans:
-            id = next((id for id, old in agenda.watches.items() if id in running and old.words() == plan.words()), None)
+            id = next(
+                (id for id, old in goal_plan.watches.items() if id in running and old.words() == plan.words()), None
+            )
             if id is None:
-                watch = service.find(service.start(plan.words(), agenda.camera, plan=agenda.timed(plan, now)))
+                watch = service.find(service.start(plan.words(), goal_plan.camera, plan=goal_plan.timed(plan, now)))
                 undo.callback(watch.stop)
                 if not watch.wait_for_plan(_STARTING) or watch.plan is None:
                     why = watch.declined or watch.stopped or "The camera is not ready. Try again."
@@ -77,13 +79,13 @@ def _who_will(workspace: Workspace) -> str:
     return " To-dos wait until the work cycle runs: llmcam serve --work." if free else ""
 
 
-def _announce(service: Service, agenda: Agenda, title: str) -> str:
-    "Note the agenda's to-do, and say what will happen."
-    hours = counted(math.ceil((agenda.until - agenda.since).total_seconds() / 3600), "hour")
-    report = f"{agenda.until.astimezone():%Y-%m-%d %H:%M}: What happened on {agenda.camera} in the last {hours}?"
-    agenda.report = Todos(service.workspace.todos).add(report).id
-    watches = [f"Watch {n}: {w.plan}" for n, w in service.watches.items() if w.id in agenda.watches]
-    return "\n".join([f"{title} {agenda}:", *watches, "To do at its end: tell you what happened."])
+def _announce(service: Service, goal_plan: GoalPlan, title: str) -> str:
+    "Note the goal's to-do, and say what will happen."
+    hours = counted(math.ceil((goal_plan.until - goal_plan.since).total_seconds() / 3600), "hour")
+    report = f"{goal_plan.until.astimezone():%Y-%m-%d %H:%M}: What happened on {goal_plan.camera} in the last {hours}?"
+    goal_plan.report = Todos(service.workspace.todos).add(report).id
+    watches = [f"Watch {n}: {w.plan}" for n, w in service.watches.items() if w.id in goal_plan.watches]
+    return "\n".join([f"{title} {goal_plan}:", *watches, "To do at its end: tell you what happened."])
 
 # %% ../../../nbs/agents/chat/07_goals.ipynb #e2e1bbc3
 def _scheduled(text: str, when: str | None, now: datetime) -> tuple[str, datetime]:
@@ -112,9 +114,9 @@ class Goals:
         self._path = service.workspace.folder / "plans.json"
 
     @property
-    def plans(self) -> list[Agenda]:
+    def plans(self) -> list[GoalPlan]:
         "Those that have not run out, newest last."
-        return load_agendas(self._path, self._clock())
+        return load_goal_plans(self._path, self._clock())
 
     def tools(self) -> list[Tool]:
         "The methods below, as tools."
@@ -161,18 +163,18 @@ class Goals:
     def _minute(self) -> datetime:
         return self._clock().astimezone().replace(second=0, microsecond=0)
 
-    def _begin(self, goal: str, camera: str, found: Draft, earlier: Sequence[Agenda]) -> Agenda:
+    def _begin(self, goal: str, camera: str, found: Draft, earlier: Sequence[GoalPlan]) -> GoalPlan:
         assert found.period
-        agenda, now = Agenda(goal=goal, camera=camera, since=found.period[0], until=found.period[1]), found.now
-        if earlier and earlier[-1].remaining(now) == agenda.remaining(now):
-            agenda.watches = earlier[-1].watches
-        agenda.watches = _start(self._service, agenda, found.plans, now)
-        return agenda
+        goal_plan, now = GoalPlan(goal=goal, camera=camera, since=found.period[0], until=found.period[1]), found.now
+        if earlier and earlier[-1].remaining(now) == goal_plan.remaining(now):
+            goal_plan.watches = earlier[-1].watches
+        goal_plan.watches = _start(self._service, goal_plan, found.plans, now)
+        return goal_plan
 
-    def _replace(self, old: Agenda | None, new: Agenda | None, title: str) -> str:
+    def _replace(self, old: GoalPlan | None, new: GoalPlan | None, title: str) -> str:
         plans = [plan for plan in self.plans if plan != old]
         said = _announce(self._service, new, title) if new else f"The plan {old} is cancelled."
-        save_agendas(self._path, [*plans, new] if new else plans)
+        save_goal_plans(self._path, [*plans, new] if new else plans)
         if old:
             _stop(self._service, old.watches.keys() - (new.watches if new else ()))
             for todo in Todos(self._workspace.todos).read():

@@ -26,7 +26,7 @@ def _line(memory: Memory, now: datetime) -> str:
     return f"{moment(memory.time, now)}: {clipped(memory.text, 160)}"
 
 
-def _tally(counts: Counter[str]) -> str:
+def _totals(counts: Counter[str]) -> str:
     most = counts.most_common(6)
     others = counts.total() - sum(number for _, number in most)
     return listed([counted(number, label) for label, number in most] + [counted(others, "other")] * bool(others))
@@ -34,7 +34,7 @@ def _tally(counts: Counter[str]) -> str:
 
 def _overview(scope: Scope) -> list[str]:
     came, left, alerts = scope.tally("arrival"), scope.tally("departure"), scope.tally("alert").total()
-    totals = [f"{_tally(counts)} {verb}" for counts, verb in ((came, "came"), (left, "left")) if counts]
+    totals = [f"{_totals(counts)} {verb}" for counts, verb in ((came, "came"), (left, "left")) if counts]
     totals += [f"{counted(alerts, 'alert')} went out"] if alerts else []
     latest = scope.find(["alert"], limit=_SHOWN - 2)
     latest += scope.find(["arrival", "departure"], limit=_SHOWN - len(latest))
@@ -76,7 +76,7 @@ def _when(scope: Scope, labels: Sequence[str], named: bool, event: str, first: b
 # %% ../../../nbs/agents/chat/04_recall.ipynb #104450d8
 def _count(scope: Scope, labels: Sequence[str], named: bool, event: str) -> list[str]:
     counts = scope.tally(_KINDS[event][0], labels)
-    lines = [f"{scope.words}: {_tally(counts) or (counted(0, labels[0]) if named else 'nothing')} {event}."]
+    lines = [f"{scope.words}: {_totals(counts) or (counted(0, labels[0]) if named else 'nothing')} {event}."]
     if counts and len(by_camera := scope.tally(_KINDS[event][0], labels, "camera")) > 1:
         lines.append(f"That is {listed([f'{n} on {name}' for name, n in by_camera.most_common(8)])}.")
     if named and event == "came" and scope.tally("status", labels):

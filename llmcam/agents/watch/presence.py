@@ -12,7 +12,7 @@ from .triggers import CameraTrigger
 from ...vision.scene import Box, Scene, Thing, area, iou, shared
 from ...vision.zones import Point, Zone, rectangle
 
-# %% ../../../nbs/agents/watch/03_presence.ipynb #cfb295c0
+# %% ../../../nbs/agents/watch/03_presence.ipynb #84134c49
 _AXES = {"left": (0, -1), "right": (0, 1), "up": (1, -1), "down": (1, 1)}
 _TRAVEL, _MARGIN = 0.12, 0.03  # Of the frame
 
@@ -23,7 +23,7 @@ def _gain(old: Box, new: Box, axis: int, sign: int) -> float:
     free = [side for side in sides if min(side) > 0.02 and max(side) < 0.98]
     return min(sign * (after - before) for before, after in free or sides)
 
-
+# %% ../../../nbs/agents/watch/03_presence.ipynb #6e3c0b70
 @dataclass
 class _Visit:
     thing: Thing

@@ -17,6 +17,7 @@ from .conditions import Condition, Hit, moving
 from .triggers import CameraTrigger
 from ...base.words import span
 from ...vision.scene import Box, Scene
+from ...vision.tracking.tracks import at_edge
 from ...vision.zones import Zone
 
 # %% ../../../nbs/agents/watch/05_questions.ipynb #e20789a6
@@ -109,7 +110,7 @@ class Confirmed(Condition):
             zone = self.presence.zone
             view = close_up(scene, thing.box if thing else zone.box if zone else None)
             early = self.trigger.event == "appears" and len(_LOOKS) - len(case.due) <= _EARLY
-            if thing and early and (min(thing.box) < 0.02 or max(thing.box) > 0.98):
+            if thing and early and at_edge(thing.box):
                 case.spare.append(view)
             else:
                 self._put(case, view, scene)
@@ -158,14 +159,8 @@ class Answered(Condition):
         due = now - self._asked >= _LEAST_GAP if still else now - max(self._asked, self._restless) >= _RESTLESS_GAP
         if self._follow_up and now - self._asked >= _SECOND_LOOK:
             self._follow_up = False
-            self._ask(
-                Question(
-                    self.trigger.question or "",
-                    close_up(scene, zone.box if zone else None),
-                    lambda: belief.pending is not None,
-                    belief.hear,
-                )
-            )
+            image = close_up(scene, zone.box if zone else None)
+            self._ask(Question(self.trigger.question or "", image, lambda: belief.pending is not None, belief.hear))
         elif (due or not self._thumbnail.size) and now - self._compared >= 1:
             self._compared, image = now, close_up(scene, zone.box if zone else None)
             small = cv2.resize(image[::4, ::4], (16, 9), interpolation=cv2.INTER_AREA).astype(float)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recorder', 'recording']
 
-# %% ../../../nbs/agents/watch/12_recorder.ipynb #8ef28a80
+# %% ../../../nbs/agents/watch/12_recorder.ipynb #b7ce3dd7
 import hashlib
 import logging
 import os
@@ -19,7 +19,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from .coverage import HEARTBEAT, Span, last_reached, last_watched, short_name
-from .observations import Diary, Observation, save_picture
+from .observations import Observation, Observer, save_picture
 from ...base.errors import one_line
 from ...base.settings import config
 from ...base.store import Claim, Store, utc
@@ -29,7 +29,7 @@ from ...memory.journal.memories import Memory, storable, write_memory
 from ...vision.camera import Camera
 from ...vision.scene import Scene
 
-# %% ../../../nbs/agents/watch/12_recorder.ipynb #46941796
+# %% ../../../nbs/agents/watch/12_recorder.ipynb #342d9116
 def _fingerprint(camera: Camera) -> str | None:
     "What tells a recording from all others. None if it is live, or cannot be opened again."
     if camera.live or not camera.source:
@@ -43,20 +43,22 @@ def _fingerprint(camera: Camera) -> str | None:
     return hashlib.sha256(ascii(marks).encode()).hexdigest()[:32]
 
 
-def _beyond(mark: float, entries: Sequence[Observation], spans: Sequence[Span]) -> tuple[list[Observation], list[Span]]:
-    "What is left of `entries` and `spans` after the first `mark` seconds of their recording."
-    return [entry for entry in entries if entry.t is None or entry.t > mark], [
+def _beyond(
+    mark: float, observations: Sequence[Observation], spans: Sequence[Span]
+) -> tuple[list[Observation], list[Span]]:
+    "What is left of `observations` and `spans` after the first `mark` seconds of their recording."
+    return [observation for observation in observations if observation.t is None or observation.t > mark], [
         replace(span, since=max(span.since, span.until - timedelta(seconds=span.reached - mark)))
         for span in spans
         if span.reached >= mark
     ]
 
-# %% ../../../nbs/agents/watch/12_recorder.ipynb #0552504f
+# %% ../../../nbs/agents/watch/12_recorder.ipynb #285be32b
 _PRUNE_SECONDS = 300
 
 
-class _Scribe:
-    "Puts one camera's entries and spans into the store."
+class _JournalWriter:
+    "Puts one camera's observations and spans into the store."
 
     def __init__(self, camera: Camera):
         self._store, self._name, self.recording = Store(), storable(camera.name), _fingerprint(camera)
@@ -65,22 +67,22 @@ class _Scribe:
         self._slack = 0.001 if camera.stepped else 1.0  # Seconds by which an earlier play may have seen things sooner
         self._prune_at = 0.0
 
-    def write(self, entries: Sequence[Observation], spans: Sequence[Span]) -> None:
+    def write(self, observations: Sequence[Observation], spans: Sequence[Span]) -> None:
         if self._right and not self._claim:
             self._claim = self._store.claim(self._right)
             done = last_watched(self._store, self._name)  # By whoever had the claim before
-            entries = [e for e in entries if e.t is None or (self._claim and utc(e.memory.time) > done)]
+            observations = [e for e in observations if e.t is None or (self._claim and utc(e.memory.time) > done)]
             spans = spans if self._claim else []
-        pictures = {id(e): save_picture(self._store.folder, e.sight) for e in entries if e.sight}
+        pictures = {id(e): save_picture(self._store.folder, e.evidence) for e in observations if e.evidence}
         try:
             with self._store.transaction() as db:
-                entries, spans = self._new(db, entries, spans)
-                for entry in entries:
-                    picture = pictures.get(id(entry), entry.memory.picture)
-                    write_memory(db, self._store.folder, replace(entry.memory, picture=picture))
+                observations, spans = self._new(db, observations, spans)
+                for observation in observations:
+                    picture = pictures.get(id(observation), observation.memory.picture)
+                    write_memory(db, self._store.folder, replace(observation.memory, picture=picture))
                 for span in spans:
                     span.write(db)
-            pictures = {key: path for key, path in pictures.items() if key not in map(id, entries)}
+            pictures = {key: path for key, path in pictures.items() if key not in map(id, observations)}
             self._slack = 0 if spans else self._slack
         finally:
             for unused in filter(None, pictures.values()):
@@ -96,31 +98,33 @@ class _Scribe:
             self._claim.release()
 
     def _new(
-        self, db: sqlite3.Connection, entries: Sequence[Observation], spans: Sequence[Span]
+        self, db: sqlite3.Connection, observations: Sequence[Observation], spans: Sequence[Span]
     ) -> tuple[Sequence[Observation], Sequence[Span]]:
         mark = last_reached(db, self.recording) if self.recording else None
-        return (entries, spans) if mark is None else _beyond(mark + self._slack, entries, spans)
+        return (observations, spans) if mark is None else _beyond(mark + self._slack, observations, spans)
 
-# %% ../../../nbs/agents/watch/12_recorder.ipynb #29708ba3
-_ROOM, _PICTURES = 1000, 32  # Entries that may wait, and how many of them may hold a frame
+# %% ../../../nbs/agents/watch/12_recorder.ipynb #0878a7b7
+_ROOM, _PICTURES = 1000, 32  # Observations that may wait, and how many of them may hold a frame
 
 
-class _Tray:
+class _Buffer:
     "What waits to be written. Its caller holds the lock."
 
     def __init__(self, camera: Camera, recording: str | None):
         self._name, self._live, self._recording = storable(camera.name), camera.live, recording
-        self.entries: list[Observation] = []
+        self.observations: list[Observation] = []
         self.spans: list[Span] = []  # The last may be lasting
 
-    def add(self, entries: Sequence[Observation]) -> None:
-        for entry in entries if len(self.entries) < _ROOM else ():
-            self.entries.append(entry if len(self.entries) < _PICTURES else replace(entry, sight=None))
+    def add(self, observations: Sequence[Observation]) -> None:
+        for observation in observations if len(self.observations) < _ROOM else ():
+            self.observations.append(
+                observation if len(self.observations) < _PICTURES else replace(observation, evidence=None)
+            )
 
     def extend(self, scene: Scene) -> bool:
         "Let the spans reach `scene`. True if that began a new one."
         last = self.spans[-1] if self.spans and self.spans[-1].lasting else None
-        if len(self.entries) >= _ROOM or len(self.spans) >= _ROOM:
+        if len(self.observations) >= _ROOM or len(self.spans) >= _ROOM:
             self.cut()
             return False
         if last and self._live and (scene.time - last.until).total_seconds() > HEARTBEAT:
@@ -140,14 +144,14 @@ class _Tray:
         "End the lasting span."
         self.spans[-1:] = [replace(span, lasting=False) for span in self.spans[-1:]]
 
-    def written(self, entries: Sequence[Observation], spans: Sequence[Span]) -> None:
+    def written(self, observations: Sequence[Observation], spans: Sequence[Span]) -> None:
         "Let go of these. If the user forgets the lasting span, only what comes after is stored anew."
-        del self.entries[: len(entries)]
+        del self.observations[: len(observations)]
         del self.spans[: sum(not span.lasting for span in spans)]
         if spans and spans[-1].lasting:
             self.spans[0] = replace(self.spans[0], since=spans[-1].until)
 
-# %% ../../../nbs/agents/watch/12_recorder.ipynb #93ea2492
+# %% ../../../nbs/agents/watch/12_recorder.ipynb #c736536b
 _CLOSING = 15  # Seconds to wait for the last write
 
 
@@ -155,8 +159,12 @@ class Recorder:
     "Keeps one camera's record, from `start` to `close`."
 
     def __init__(self, camera: Camera):
-        self._camera, self._diary, self._scribe = camera, Diary(camera.name), _Scribe(camera)
-        self._tray, self._lock, self._news = _Tray(camera, self._scribe.recording), threading.RLock(), threading.Event()
+        self._camera, self._observer, self._writer = camera, Observer(camera.name), _JournalWriter(camera)
+        self._buffer, self._lock, self._news = (
+            _Buffer(camera, self._writer.recording),
+            threading.RLock(),
+            threading.Event(),
+        )
         self._thread = threading.Thread(target=self._run, name="llmcam recorder", daemon=True)
         self._closed = self._failing = False
 
@@ -174,7 +182,7 @@ class Recorder:
         text = re.sub(r", \d\d:\d\d:\d\d\)", ")", f"Alert sent: {alert}")  # A memory has its time apart from its text.
         memory = Memory(0, alert.time, "alert", text, self._camera.name, picture=alert.snapshot)
         with self._lock:
-            self._tray.add([Observation(memory)])
+            self._buffer.add([Observation(memory)])
         self._news.set()
 
     def close(self) -> None:
@@ -189,12 +197,12 @@ class Recorder:
     def _see(self, scene: Scene | None) -> None:
         with self._lock:
             if scene is None or self._closed:
-                self._tray.cut()
+                self._buffer.cut()
                 self._news.set()
                 return
-            began, entries = self._tray.extend(scene), self._diary.see(scene)
-            self._tray.add(entries)
-            if (began or entries) and not self._failing:
+            began, observations = self._buffer.extend(scene), self._observer.see(scene)
+            self._buffer.add(observations)
+            if (began or observations) and not self._failing:
                 self._news.set()
 
     def _run(self) -> None:
@@ -203,17 +211,17 @@ class Recorder:
             self._news.wait(HEARTBEAT)
             with self._lock:
                 self._news.clear()
-                entries, spans, closed = list(self._tray.entries), list(self._tray.spans), self._closed
-            if entries or spans:
-                self._write(entries, spans)
-        self._scribe.close()
+                observations, spans, closed = list(self._buffer.observations), list(self._buffer.spans), self._closed
+            if observations or spans:
+                self._write(observations, spans)
+        self._writer.close()
 
-    def _write(self, entries: list[Observation], spans: list[Span]) -> None:
+    def _write(self, observations: list[Observation], spans: list[Span]) -> None:
         try:
-            self._scribe.write(entries, spans)
+            self._writer.write(observations, spans)
             with self._lock:
-                self._tray.written(entries, spans)
-            self._scribe.prune()
+                self._buffer.written(observations, spans)
+            self._writer.prune()
             self._failing = False
         except Exception as error:
             if not self._failing:

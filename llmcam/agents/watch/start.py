@@ -52,12 +52,12 @@ def check_room() -> None:
             f"{config().max_watches} watches are running. Stop one, or raise max_watches in the settings."
         )
 
-# %% ../../../nbs/agents/watch/14_start.ipynb #60340a40
+# %% ../../../nbs/agents/watch/14_start.ipynb #e2329e3f
 def _needs(camera: Camera, model: Any, tools: Sequence[Tool], callback: Callback | None) -> list[str]:
     supplied = {"camera": camera.source is None, "model": isinstance(model, Model), "notify": callback}
     return [name for name, needed in supplied.items() if needed] + [tool.name for tool in tools]
 
-# %% ../../../nbs/agents/watch/14_start.ipynb #545b7fae
+
 def watch(
     request: str,  # What to watch for, in plain words
     camera: Any = 0,  # A webcam's number, a URL, a file, a folder, "demo", a configured name, frames, or a `Camera`
@@ -73,7 +73,7 @@ def watch(
     "Start watching, and return at once."
     return start(request, None, camera, notify, tools, model, on_report, weights, realtime, cluster)
 
-
+# %% ../../../nbs/agents/watch/14_start.ipynb #2a56a15d
 def start(
     request: str,
     plan: CameraPlan | None,  # With one, no model reads the request

@@ -22,7 +22,7 @@ from ...core.plan import deadline
 from ...core.reading import checked
 from ...llm.model import ModelError
 from ...memory.workspace.due import Due, due
-from ...memory.workspace.todos import Sweeper, Todo
+from ...memory.workspace.todos import ProgressCleaner, Todo
 from ...memory.workspace.workspace import Member
 
 # %% ../../../nbs/agents/work/03_todos.ipynb #015a2197
@@ -145,23 +145,23 @@ class TodoWorker:
 
     def __init__(self, member: Member, log: WorkLog):
         self.member, self._todos, self._log = member, member.todos, log
-        self._outcomes, self._sweeper, self._reported = (
+        self._outcomes, self._cleaner, self._reported = (
             _OutcomeWriter(member, log),
-            Sweeper(member.todos),
+            ProgressCleaner(member.todos),
             dict[str, str](),
         )
 
     def review(self, now: datetime, settling: float = 0) -> list[Todo]:
         "Do all that needs no model, and return what is due. A new to-do waits until its file is `settling` s old."
-        todos, waiting = self._sweeper.sweep(), []
+        todos, waiting = self._cleaner.clean(), []
         for name, problem in sorted(self._todos.problems.items() - self._reported.items())[:10]:
             self._log.send(self._log.add(f"Skipped todos/{name}. {problem}", self.member))
         self._reported = self._todos.problems
         for todo in todos:
-            if (taker := self._todos.board.taken_by(todo.id)) == self.member.agent:
+            if (taker := self._todos.progress_files.taken_by(todo.id)) == self.member.agent:
                 if todo.state == "waiting":
                     self._outcomes.hand_over(todo, "llmcam was interrupted while at it, so a part may be done.")
-                self._todos.board.release(todo.id)
+                self._todos.progress_files.release(todo.id)
             elif todo.state == "waiting" and taker is None and (todo.progress.due or self._todos.age(todo) >= settling):
                 waiting.append(todo if todo.progress.due else self._schedule(todo, now))
             elif todo.state in ("split", "watching") and todo.progress.by == self.member.agent:
@@ -173,7 +173,7 @@ class TodoWorker:
 
     def work(self, todo: Todo, run: Callable[[Attempt], None], now: datetime) -> None:
         "Have `run` attempt `todo`, unless another agent has it."
-        with self._todos.board.taking(todo.id, todo.progress, self.member.agent) as mine:
+        with self._todos.progress_files.taking(todo.id, todo.progress, self.member.agent) as mine:
             if not mine:
                 return
             attempt = Attempt(todo.text, may_split=todo.progress.depth < _DEPTH)
@@ -189,7 +189,7 @@ class TodoWorker:
             self._outcomes.conclude(todo, attempt)
 
     def _schedule(self, todo: Todo, now: datetime) -> Todo:
-        with self._todos.board.taking(todo.id, todo.progress, self.member.agent) as mine:
+        with self._todos.progress_files.taking(todo.id, todo.progress, self.member.agent) as mine:
             try:
                 if mine:
                     todo = self._todos.mark(todo, due=due(checked(todo.text), now, todo.item.heading).time)
