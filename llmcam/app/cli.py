@@ -6,7 +6,6 @@
 __all__ = ['app', 'main']
 
 # %% ../../nbs/app/06_cli.ipynb #43c86022
-import os
 import signal
 import sys
 from collections.abc import Iterator

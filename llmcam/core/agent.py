@@ -24,7 +24,7 @@ from .fc import complete, current_turn, form_msg, run_tool
 from .fn_to_schema import Tool, as_tools, function_schema
 from .plan import DAYS
 from .prompts import LOOK, READ_OR_LOOK, Context, PromptBuilder, ShortPrompt, take_turn
-from .reading import planning_prompt, read_request, tool_choices, wait_for_tool
+from .reading import new_plan, planning_prompt, read_request, tool_choices, wait_for_tool
 from .reports import Declined, Listener, Passed, Report, Stopped, log_trouble
 from .waiter import Event, Waiter
 from ..llm.choose import choose_model
@@ -67,9 +67,8 @@ def _let_pass(agent: "Agent", reason: str = "") -> str:
 
 
 def _wait_for(agent: "Agent", /, **fields: Any) -> str:
-    before, plan_type = agent.waiter.plan, agent.waiter.sensor.domain.plan_type
-    kept = before.model_dump(exclude={"triggers"}) if before else {}
-    planned = agent.waiter.arm(plan_type(**kept | {k: v for k, v in fields.items() if v not in (None, ())}))
+    before = agent.waiter.plan
+    planned = agent.waiter.arm(new_plan(agent.waiter.sensor.domain, fields, before))
     if planned.plan != before:  # To repeat the plan decides nothing.
         agent.report(planned)
         agent.decided.add("wait")

@@ -59,6 +59,11 @@ class Service:
         self._numbers, self._lock = itertools.count(1), threading.Lock()
 
     @cached_property
+    def labels(self) -> Sequence[str]:
+        "What the detector knows."
+        return self.cameras.get(self.cameras.names[0]).labels
+
+    @cached_property
     def workspace(self) -> Workspace:
         return Workspace(self.journal.folder / "workspace")
 

@@ -119,8 +119,7 @@ class WatchTools:
 # %% ../../../nbs/agents/chat/08_tools.ipynb #7fc74fc1
 def builtin_tools(service: Service) -> list[Tool]:
     "All the tools that llmcam offers an assistant."
-    names, own = service.cameras.names, WatchTools(service)
-    recall = Recall(service.journal, names, service.cameras.get(names[0]).labels)
+    own, recall = WatchTools(service), Recall(service.journal, service.cameras.names, service.labels)
     functions: list[Callable[..., str]] = [own.look, own.ask_image, service.list_watches, list_alerts, own.start_watch]
     functions += [own.change_watch, own.pause_watch, own.resume_watch, own.stop_watch]
     functions += [recall.what_happened, recall.when_seen, recall.how_many, recall.search_memory]

@@ -173,6 +173,8 @@ class TreeAgent(CameraAgent):
 
     def work(self) -> None:
         waiter, monitor, answered = self.waiter, self.monitor, None
+        if self.over.is_set():
+            return
         waiter.arm(self.planned.plan)
         self.report(self.planned)
         while not waiter.closed:

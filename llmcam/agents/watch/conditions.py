@@ -134,4 +134,4 @@ class _Moves(Condition):
 def condition(trigger: CameraTrigger, zone: Zone | None = None) -> Condition:
     "A fresh condition for `trigger`."
     kinds = {"stays": _Stays, "absent": _Absent, "count": _Count, "changes": _Moves}
-    return kinds.get(trigger.event, _ComesOrGoes)(trigger, zone)
+    return (kinds | dict.fromkeys(("appears", "leaves"), _ComesOrGoes))[trigger.event](trigger, zone)

@@ -109,7 +109,7 @@ def _part(name: str) -> Zone | None:
     ]
     return PARTS.get(" ".join(words)) or PARTS.get(" ".join([*words, "half"]))
 
-# %% ../../../nbs/agents/watch/02_grounding.ipynb #d89124d3
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #3ea44329
 class Grounding(Domain):
     "What one camera can be asked about."
 
@@ -146,7 +146,7 @@ class Grounding(Domain):
         if not trigger.zone:
             return trigger
         zone, objects = self.zone(trigger.zone), self.vocabulary.resolve(trigger.zone.removeprefix("the "))
-        if zone and zone.line and not (trigger.event == "appears" and trigger.labels):
+        if zone and zone.line and not (trigger.event == "appears" if trigger.labels else trigger.question):
             raise LLMCamError(f"{zone.name!r} is a line, so things can only cross it. Ask when one appears there.")
         if not (zone or objects or _bare(trigger.zone) in _bare(self._camera).split() + [_bare(self._camera)]):
             notes.append(f"No zone is called {trigger.zone!r}, so the whole picture is watched.")

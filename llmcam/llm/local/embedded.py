@@ -45,8 +45,8 @@ def _cautious(reply: Reply, certainty: float, form: Format) -> Reply:
     risky = [made for made in reply.calls if made.name in final]
     if not risky or certainty >= _SURE:
         return reply
-    if getattr(form.tools.get("notify"), "role", None) == "notify":
-        return form.read("notify()")
+    if notify := [name for name, tool in form.tools.items() if getattr(tool, "role", None) == "notify"]:
+        return form.read(f"{notify[0]}()")
     acts = [" ".join([*made.name.split("_"), *map(str, json.loads(made.arguments).values())]) for made in risky]
     return Reply(f"Shall I {' and '.join(acts)}?")
 
