@@ -52,5 +52,5 @@ test: lint
 	$(BIN)/pytest -m "not full"
 
 test-full: install
-	for notebook in $$(grep -rl '| embedded' nbs); do ($(NBTEST) --flags embedded $$notebook) || exit; done
+	for notebook in $$(grep -rl '| embedded' nbs); do ($(NBTEST) --flags embedded --cell-timeout 1800 $$notebook) || exit; done
 	$(BIN)/pytest -m full

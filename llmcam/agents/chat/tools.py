@@ -67,8 +67,9 @@ class WatchTools:
 
     def ask_image(self, question: str, camera: str | None = None) -> str:
         "Ask a vision model about the present picture, for what counting objects cannot tell."
-        answer = self._service.cameras.get(camera, play=True).ask_image(question)
-        return f"{self.look(camera)} Asked about the picture, the vision model says: {answer}"
+        opened = self._service.cameras.get(camera, play=True)
+        counts, answer = self.look(opened.name), opened.ask_image(question)  # Counted first: the answer takes seconds
+        return f"{counts} Asked about the picture, the vision model says: {answer}"
 
     def start_watch(
         self,
