@@ -40,6 +40,8 @@ def titled_article(model: Model, text: str) -> Article:
     pattern = r"\w[^|\n]{0,120}\|[^|\n]{1,200}(?:\|[^\n]{1,300})?"
     answer = ask(model, _NAMING, _NAMED, text, pattern, task="Title", brief=clipped(text, 400))
     title, keywords, *description = [part.strip() for part in cleaned(answer).split("|", 2)]
+    if len(title.split()) > 5:  # The model has run on, so its keywords are no better
+        return plain_article(text)
     unique = dict.fromkeys(word.strip().lower() for word in keywords.split(",") if word.strip())
     return Article(title[:60].strip(), "".join(description) or plain_article(text).description, tuple(unique), text)
 
