@@ -43,7 +43,7 @@ SCENE = {
     ],
     "tools": [{"name": "turn_on_light", "doc": "Turn on the light in a room.", "parameters": {"room": "str"}}],
 }
-WORDS = "request", "question", "text", "query", "goal", "period", "correction"
+WORDS = "request", "question", "text", "query", "goal", "period", "correction", "when"
 DEFAULTS = {"when_seen": {"event": "seen", "which": "last"}, "how_many": {"event": "came"}}
 NEED_CAMERA = {"ask_image", "start_watch", "plan_goal"}
 NEED_WATCH = {"change_watch", "pause_watch", "resume_watch", "stop_watch"}

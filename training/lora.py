@@ -18,17 +18,27 @@ def _rotated(rows: Tensor) -> Tensor:
     return (rows.reshape(-1, len(_ROTATION)) @ _ROTATION).view(rows.shape)
 
 
+# torch's plain 8-bit product is twice as fast as its quantised layer with these instructions, and very slow without.
+_VNNI = torch.cpu.get_capabilities().get("avx512_vnni", False)
+
+
 def _packed(weight: Tensor) -> Any:
     weight = _rotated(weight)
     scales, zeros = weight.abs().amax(1) / 127 + 1e-12, torch.zeros(len(weight), dtype=torch.long)
+    if _VNNI:
+        return (weight / scales[:, None]).round_().to(torch.int8).T, scales
     with warnings.catch_warnings(action="ignore"):
         return torch.ops.quantized.linear_prepack(torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8))
 
 
 def _product(rows: Tensor, packed: Any) -> Tensor:
     rows = _rotated(rows)
-    peaks = rows.abs().amax(-1, keepdim=True) + 1e-20
-    return torch.ops.quantized.linear_dynamic(rows.div_(peaks), packed, True).mul_(peaks)
+    steps = rows.abs().amax(-1, keepdim=True) / 127 + 1e-20
+    rows.div_(steps)
+    if not _VNNI:
+        return torch.ops.quantized.linear_dynamic(rows, packed, True).mul_(steps)
+    sums = torch._int_mm(rows.round_().to(torch.int8).flatten(0, -2), packed[0])
+    return sums.float().mul_(packed[1]).unflatten(0, rows.shape[:-1]).mul_(steps)
 
 
 class _Int8Product(torch.autograd.Function):
