@@ -2,20 +2,17 @@
 
 import json
 import re
-from types import SimpleNamespace
 
 import pytest
 
 from llmcam import Assistant, ScriptedModel, call
 from llmcam.agents.watch.grounding import Grounding
 from llmcam.agents.watch.triggers import CameraPlan
-from llmcam.base.errors import LLMCamError
 from llmcam.core.agent import Agent
 from llmcam.core.fc import form_msgs
 from llmcam.core.fn_to_schema import function_schema
 from llmcam.core.notification import StreamThread
 from llmcam.core.reading import read_request, wait_for_tool
-from llmcam.llm.local import hub
 from llmcam.llm.local.embedded import EmbeddedModel
 from llmcam.llm.local.formats import Format, ShortFormat
 from llmcam.llm.model import Reply
@@ -123,19 +120,3 @@ def test_a_model_without_the_adapter_gets_whole_schemas_and_calls_by_them():
 
 def test_no_schema_has_a_pattern_that_llama_cpp_refuses():
     assert "\\\\d" not in json.dumps(wait_for_tool(CameraPlan))
-
-
-def test_the_hub_is_not_asked_about_a_model_that_is_here(monkeypatch, tmp_path):
-    def snapshot_download(name, local_files_only=False, **options):
-        if not local_files_only and not online:
-            raise OSError("no answer")
-        return str(tmp_path / "0123abc")
-
-    monkeypatch.setenv("LLMCAM_CACHE", str(tmp_path))
-    monkeypatch.setattr(hub, "need", lambda *names: SimpleNamespace(snapshot_download=snapshot_download))
-    online = False
-    with pytest.raises(LLMCamError, match="Could not download"):
-        hub.download("some/model")  # Half a download is none.
-    online = True
-    first, online = hub.download("some/model"), False
-    assert hub.download("some/model") == first

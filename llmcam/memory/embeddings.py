@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Embedder', 'LocalEmbedder', 'HostedEmbedder', 'choose_embedder']
 
-# %% ../../nbs/memory/02_embeddings.ipynb #a4d20dbe
+# %% ../../nbs/memory/02_embeddings.ipynb #85115dd2
 import functools
 import json
 import os
@@ -21,6 +21,7 @@ import numpy as np
 
 from ..base.errors import LLMCamError, need, one_line
 from ..base.redaction import redact
+from ..base.runtime import openvino_core
 from ..base.settings import setting
 from ..llm.hosted.model import endpoint
 from ..llm.local.hub import download
@@ -80,9 +81,9 @@ class _Bert:
         wide = self.ops.gelu(self.dense(x, f"{name}.intermediate.dense"), "erf")
         return self.norm(self.ops.add(x, self.dense(wide, f"{name}.output.dense")), f"{name}.output.LayerNorm")
 
-# %% ../../nbs/memory/02_embeddings.ipynb #bcaaec0f
+# %% ../../nbs/memory/02_embeddings.ipynb #7b9a8b1e
 def _compile(folder: Path) -> Any:
-    openvino, bert = need("openvino", "local"), _Bert(folder)
+    core, openvino, bert = openvino_core(), need("openvino", "local"), _Bert(folder)
     ops = bert.ops
     tokens, places = ops.parameter([-1, -1], np.int64), ops.parameter([-1], np.int64)
     word, place, kind = (bert.weights[f"embeddings.{n}_embeddings.weight"] for n in ("word", "position", "token_type"))
@@ -91,7 +92,7 @@ def _compile(folder: Path) -> Any:
         x = bert.layer(x, f"encoder.layer.{number}")
     graph = openvino.Model([ops.reduce_mean(x, [1])], [tokens, places])
     settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
-    return openvino.Core().compile_model(graph, "CPU", settings)
+    return core.compile_model(graph, "CPU", settings)
 
 # %% ../../nbs/memory/02_embeddings.ipynb #4ab7e13c
 class _Encoder:

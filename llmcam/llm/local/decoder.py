@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Decoder', 'Writer']
 
-# %% ../../../nbs/llm/local/06_decoder.ipynb #b94b5ba8
+# %% ../../../nbs/llm/local/06_decoder.ipynb #7480d688
 import json
 import os
 from collections.abc import Sequence
@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import need
-from ...base.settings import cache, quiet_dependencies
+from ...base.runtime import openvino_core
+from ...base.settings import cache
 from .formats import escape_controls
 from ..model import Message, ModelError, Reply
 
-# %% ../../../nbs/llm/local/06_decoder.ipynb #3398e01f
+# %% ../../../nbs/llm/local/06_decoder.ipynb #06157d9f
 def _compile(file: Path) -> Any:
-    quiet_dependencies()
-    core, options = need("openvino", "local").Core(), {"ENABLE_CPU_PINNING": False}
+    core, options = openvino_core(), {"ENABLE_CPU_PINNING": False}
     kept = {"CACHE_DIR": str(cache() / "compiled"), "CACHE_MODE": "OPTIMIZE_SIZE"}
     try:
         return core.compile_model(file, "CPU", options | kept)

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['agreement', 'convert']
 
-# %% ../../../nbs/vision/detection/03_conversion.ipynb #8b45ae0c
+# %% ../../../nbs/vision/detection/03_conversion.ipynb #ab16bab8
 import json
-import platform
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ...base.settings import quiet_dependencies
+from ...base.runtime import openvino_core, suits_int8
 from ..demo import demo_image
 from .detectors import Detector, OpenVINODetector
 from ..scene import iou
@@ -83,7 +82,7 @@ def agreement(
             ]
     return sum(shared), len(shared)
 
-# %% ../../../nbs/vision/detection/03_conversion.ipynb #12cbed4a
+# %% ../../../nbs/vision/detection/03_conversion.ipynb #dcb6abf3
 def _try_int8(folder: Path, graph: Any, about: dict[str, Any]) -> dict[str, Any]:
     "`about` for the 8-bit model if that agrees with the unquantised one, and else unchanged."
     import openvino
@@ -99,20 +98,19 @@ def _try_int8(folder: Path, graph: Any, about: dict[str, Any]) -> dict[str, Any]
 
 def convert(weights: Path, folder: Path) -> None:
     "Make `folder` for `OpenVINODetector`. It stays empty for a kind of model that only ultralytics can run."
-    quiet_dependencies()
-    import openvino
+    core = openvino_core()
     import ultralytics
 
     yolo = ultralytics.YOLO(weights)
     if yolo.task != "detect" or "RTDETR" in type(yolo.model.model[-1]).__name__:
         return folder.mkdir()
     Path(yolo.export(format="openvino", dynamic=True, device="cpu")).rename(folder)
-    graph = openvino.Core().read_model(folder / "model.xml")
+    graph = core.read_model(folder / "model.xml")
     shaped = graph.clone()
     shaped.reshape([1, 3, 640, 640])
     about = {"file": "model.xml", "labels": list(yolo.names.values()), "end2end": shaped.output(0).shape[2] == 6}
     (folder / "about.json").write_text(json.dumps(about))
-    if platform.machine().lower() in ("x86_64", "amd64"):
+    if suits_int8():
         with suppress(Exception):  # The unquantised model serves
             (folder / "about.json").write_text(json.dumps(_try_int8(folder, graph, about)))
     return None

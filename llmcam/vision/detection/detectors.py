@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Detector', 'OpenVINODetector', 'UltralyticsDetector', 'HubDetector']
 
-# %% ../../../nbs/vision/detection/02_detectors.ipynb #6e2a5d96
+# %% ../../../nbs/vision/detection/02_detectors.ipynb #94e9329a
 import math
 import os
 from abc import ABC, abstractmethod
@@ -15,9 +15,12 @@ from typing import Any
 
 import cv2
 import numpy as np
+import yaml
 
 from ...base.errors import LLMCamError, need
+from ...base.runtime import openvino_core
 from ...base.settings import quiet_dependencies
+from ...llm.local.hub import check_hub
 from .scheduler import FairSemaphore
 from ..scene import Box, Detection, iou, shared
 
@@ -57,21 +60,21 @@ class Detector(ABC):
                 kept.append(Detection(self.labels[index], box, float(confidence)))
         return kept
 
-# %% ../../../nbs/vision/detection/02_detectors.ipynb #2fee5886
+# %% ../../../nbs/vision/detection/02_detectors.ipynb #a494e3f7
 _SIDES = 128, 192, 256, 320, 384, 480, 640
 
 
-def _padded(side: int) -> int:
-    return next((length for length in _SIDES if length >= side), 32 * math.ceil(side / 32))
+def _padded(side: int, stride: int) -> int:
+    return stride * math.ceil(next((length for length in _SIDES if length >= side), side) / stride)
 
 
-def _fit(image: np.ndarray, size: int) -> tuple[np.ndarray, int, int]:
+def _fit(image: np.ndarray, size: int, stride: int) -> tuple[np.ndarray, int, int]:
     "`image` scaled to `size` and padded at the right and the bottom, with its width and height before padding."
     scale = size / max(image.shape[:2])
     height, width = (max(1, round(side * scale)) for side in image.shape[:2])
     while image.shape[1] >= 4 * width and image.shape[0] >= 4:  # Halving is quick, and keeps fine detail from aliasing
         image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    padded = np.full((_padded(height), _padded(width), 3), 114, np.uint8)
+    padded = np.full((_padded(height, stride), _padded(width, stride), 3), 114, np.uint8)
     padded[:height, :width] = cv2.resize(image, (width, height))
     return padded, width, height
 
@@ -84,16 +87,14 @@ def _decode(output: np.ndarray) -> np.ndarray:
     keep = cv2.dnn.NMSBoxesBatched(np.hstack([corner, size]).tolist(), scores.tolist(), labels.tolist(), _FLOOR, 0.6)
     return np.column_stack([corner, corner + size, scores, labels])[list(keep)]
 
-# %% ../../../nbs/vision/detection/02_detectors.ipynb #677c678f
+# %% ../../../nbs/vision/detection/02_detectors.ipynb #107c4001
 class OpenVINODetector(Detector):
     "A YOLO export, run on the CPU."
 
     def __init__(self, name: str, folder: Path, about: Mapping[str, Any]) -> None:
-        quiet_dependencies()
-        import openvino
-
         super().__init__(name, about["labels"], at_once=min(8, os.cpu_count() or 1))
-        self._end2end, self._core = about["end2end"], openvino.Core()
+        self._end2end, self._core = about["end2end"], openvino_core()
+        self._stride = yaml.safe_load((folder / "metadata.yaml").read_bytes())["stride"]  # Written by ultralytics
         self._core.set_property({"CACHE_DIR": str(folder / "compiled")})
         self._model = self._core.read_model(folder / about["file"])
         self._model.reshape([1, 3, -1, -1])
@@ -104,7 +105,7 @@ class OpenVINODetector(Detector):
         return self._core.compile_model(self._model, "CPU", options).create_infer_request()
 
     def find(self, image: np.ndarray, size: int) -> _Found:
-        padded, width, height = _fit(image, size)
+        padded, width, height = _fit(image, size, self._stride)
         try:
             request = self._idle.pop()
         except IndexError:
@@ -135,7 +136,17 @@ class UltralyticsDetector(Detector):
         boxes = (result.boxes if result.obb is None else result.obb).cpu().numpy()
         return zip(boxes.cls.astype(int), boxes.xyxy / (image.shape[1::-1] * 2), boxes.conf, strict=True)
 
-# %% ../../../nbs/vision/detection/02_detectors.ipynb #e5aeec14
+# %% ../../../nbs/vision/detection/02_detectors.ipynb #4f7b6315
+def _pretrained(transformers: Any, name: str, **options: Any) -> tuple[Any, Any]:
+    "The image processor and the model called `name`."
+    processor = transformers.AutoImageProcessor.from_pretrained(name, **options)
+    config, _ = transformers.PreTrainedConfig.get_config_dict(name, **options)
+    if config.get("use_timm_backbone") and config.get("backbone_kwargs") and not config.get("backbone_config"):
+        backbone = transformers.TimmBackboneConfig(backbone=config["backbone"], **config["backbone_kwargs"])
+        options["config"] = transformers.AutoConfig.for_model(**config | {"backbone_config": backbone})
+    return processor, transformers.AutoModelForObjectDetection.from_pretrained(name, **options)
+
+# %% ../../../nbs/vision/detection/02_detectors.ipynb #e3560873
 _UNTRAINED = "street sign,hat,shoe,eye glasses,plate,mirror,window,desk,door,blender,hair brush"  # Not in COCO's data
 
 
@@ -146,11 +157,13 @@ class HubDetector(Detector):
         quiet_dependencies()
         transformers = need("transformers", "local")
         transformers.logging.disable_progress_bar()
-        kinds = transformers.AutoImageProcessor, transformers.AutoModelForObjectDetection
         try:
-            self._processor, model = (kind.from_pretrained(name, local_files_only=True) for kind in kinds)
+            self._processor, model = _pretrained(transformers, name, local_files_only=True)
         except OSError:
-            self._processor, model = (kind.from_pretrained(name) for kind in kinds)
+            if Path(name).is_dir():
+                raise
+            check_hub(name)
+            self._processor, model = _pretrained(transformers, name)
         self._model = model.to(device).eval().requires_grad_(False)
         self._power = 10 if model.config.model_type in ("detr", "yolos") else 1
         unused = ["N/A", *(_UNTRAINED.split(",") if len(model.config.id2label) == 91 else ())]

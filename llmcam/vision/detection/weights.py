@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['load_detector']
 
-# %% ../../../nbs/vision/detection/04_weights.ipynb #f1795416
+# %% ../../../nbs/vision/detection/04_weights.ipynb #09a669d9
 import ctypes
 import hashlib
 import importlib.util
@@ -26,6 +26,7 @@ from filelock import FileLock
 
 from ...base.errors import LLMCamError, one_line
 from ...base.files import write_whole
+from ...base.runtime import suits_int8
 from ...base.settings import cache, quiet_dependencies, setting
 from .detectors import Detector, HubDetector, OpenVINODetector, UltralyticsDetector
 
@@ -50,7 +51,7 @@ def _download(name: str) -> Path:
         ) from None
     return path
 
-# %% ../../../nbs/vision/detection/04_weights.ipynb #b85d13e9
+# %% ../../../nbs/vision/detection/04_weights.ipynb #22ec9d22
 _CONVERT = "from llmcam.vision.detection.conversion import Path, convert; convert(Path('model.pt'), Path('export'))"
 
 
@@ -64,13 +65,12 @@ def _export(weights: Path) -> Path | None:
                 _log.warning("Preparing %s for this processor. This takes about a minute, once.", weights.name)
                 quiet_dependencies()
                 (Path(work) / "model.pt").write_bytes(data)
-                subprocess.run(
-                    [sys.executable, "-c", _CONVERT], cwd=work, capture_output=True, timeout=1200, check=True
-                )
+                command = [sys.executable, "-c", _CONVERT]
+                subprocess.run(command, cwd=work, input=b"", capture_output=True, timeout=1200, check=True)
                 (Path(work) / "export").rename(folder)
     return folder if (folder / "about.json").exists() else None
 
-# %% ../../../nbs/vision/detection/04_weights.ipynb #e474a45b
+# %% ../../../nbs/vision/detection/04_weights.ipynb #0bbac839
 def _device() -> str:
     if (platform.system(), platform.machine()) != ("Darwin", "arm64"):
         try:
@@ -87,7 +87,10 @@ def _yolo(weights: Path) -> Detector:
     if device == "cpu" and weights.suffix == ".pt" and importlib.util.find_spec("openvino"):
         try:
             if folder := _export(weights):
-                return OpenVINODetector(weights.name, folder, json.loads((folder / "about.json").read_text()))
+                about = json.loads((folder / "about.json").read_text())
+                if not suits_int8():  # The cache may have been made on another processor
+                    about["file"] = "model.xml"
+                return OpenVINODetector(weights.name, folder, about)
         except Exception:
             trouble = True
     detector = UltralyticsDetector(weights.name, weights, device)
