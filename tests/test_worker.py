@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -36,6 +37,13 @@ class Thinker:
     def hang(self):
         logging.getLogger("llmcam").warning("%s", os.getpid())
         threading.Event().wait(300)
+
+    def think(self, fail):
+        logging.getLogger("llmcam").warning("thinking")
+        return 1 / 0 if fail else "late"
+
+    def input_is_null(self):
+        return os.path.samestat(os.fstat(0), Path(os.devnull).stat())
 
     def crash(self):
         os._exit(1)
@@ -74,6 +82,26 @@ def test_it_outlives_a_ctrl_c():
     worker = Worker(THINKER)
     os.kill(pid := worker.call("pid"), signal.SIGINT)
     assert worker.call("pid") == pid
+
+
+@pytest.mark.parametrize("fail", [False, True])
+def test_an_interrupted_call_leaves_it_usable_and_its_late_answer_is_passed_over(monkeypatch, fail):
+    def ctrl_c(*words):
+        raise KeyboardInterrupt
+
+    worker = Worker(THINKER)
+    pid = worker.call("pid")
+    monkeypatch.setattr(logging.getLogger("llmcam"), "warning", ctrl_c)  # Which happens while the caller waits
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            worker.call("think", fail)
+    assert worker.call("pid") == pid
+
+
+@posix
+def test_no_thread_waits_on_its_standard_input():
+    """On Windows that would hang the import of numpy."""
+    assert Worker(THINKER).call("input_is_null")
 
 
 def test_it_ends_in_mid_thought_when_its_parent_is_killed():

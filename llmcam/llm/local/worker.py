@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Worker', 'SharedWorker']
 
-# %% ../../../nbs/llm/local/01_worker.ipynb #77c7db17
+# %% ../../../nbs/llm/local/01_worker.ipynb #40be597c
 import contextlib
+import itertools
 import logging
 import os
 import pickle
@@ -43,7 +44,7 @@ def _listen(pipe: IO[bytes], at_end: Callable[[], object] = lambda: None) -> que
     threading.Thread(target=read, name="llmcam worker", daemon=True).start()
     return messages
 
-# %% ../../../nbs/llm/local/01_worker.ipynb #e9beef7f
+# %% ../../../nbs/llm/local/01_worker.ipynb #538fc6aa
 _NICENESS = 10  # On a busy core, a camera then gets nine parts in ten
 
 
@@ -62,22 +63,24 @@ def _serve() -> None:
             os.nice(_NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to deal with.
     answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever a library prints stays out of the answers.
-    requests, subject = _listen(os.fdopen(os.dup(0), "rb"), lambda: os._exit(0)), None
+    incoming = os.fdopen(os.dup(0), "rb")
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    requests, subject = _listen(incoming, lambda: os._exit(0)), None
     log = logging.getLogger("llmcam")
     log.handlers, log.propagate = [_Forward(answers)], False
     while (request := requests.get())[0] != "gone":
-        name, arguments = request
+        name, arguments, number = request
         try:
             if subject is None:
                 subject, result = pkgutil.resolve_name(name)(*arguments), None
             else:
                 result = getattr(subject, name)(*arguments)
-            _send(answers, "result", result)
+            _send(answers, "result", result, number)
         except Exception as error:
-            _send(answers, "error", one_line(error, 400))
+            _send(answers, "error", one_line(error, 400), number)
 
-# %% ../../../nbs/llm/local/01_worker.ipynb #e235c2dd
+# %% ../../../nbs/llm/local/01_worker.ipynb #a5f12411
 _START = "import sys; sys.path[:] = sys.argv[1:]; from llmcam.llm.local.worker import _serve; _serve()"
 
 
@@ -103,11 +106,12 @@ class Worker:
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, creationflags=flags)
         assert self._process.stdin and self._process.stdout
         self._requests, self._answers = self._process.stdin, _listen(self._process.stdout)
+        self._numbers = itertools.count()
         self.close = weakref.finalize(self, _end, self._process)
         self.close.atexit = False
         try:
             self.call(maker, *arguments)
-        except ModelError:
+        except BaseException:
             self.close()
             raise
 
@@ -117,13 +121,13 @@ class Worker:
 
     def call(self, method: str, *arguments: Any, timeout: float = 1800) -> Any:
         "What the object's `method` returns. Whatever goes wrong comes out as a `ModelError`."
-        kind = "gone"
+        kind, number = "gone", next(self._numbers)
         try:
-            _send(self._requests, method, arguments)
-            while (answer := self._answers.get(timeout=timeout))[0] == "warning":
-                logging.getLogger("llmcam").warning("%s", answer[1])
-            kind, value = answer
+            _send(self._requests, method, arguments, number)
+            kind = "sent"
+            kind, value = self._answer(number, timeout)
         except queue.Empty:
+            kind = "gone"
             raise ModelError(f"The model gave no answer in {timeout:g} s. Use a smaller or a hosted one.") from None
         except (OSError, ValueError):  # The pipe is broken or closed.
             pass
@@ -135,6 +139,14 @@ class Worker:
         if kind == "error":
             raise ModelError(value)
         return value
+
+    def _answer(self, number: int, timeout: float) -> tuple[str, Any]:
+        while True:
+            kind, value, *call = self._answers.get(timeout=timeout)
+            if kind == "warning":
+                logging.getLogger("llmcam").warning("%s", value)
+            elif kind == "gone" or call == [number]:
+                return kind, value
 
 # %% ../../../nbs/llm/local/01_worker.ipynb #a883b7e7
 class SharedWorker:
