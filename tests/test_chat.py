@@ -72,7 +72,9 @@ def test_the_mcp_client_starts_a_watch_and_reads_its_alert(serve_model):
 
     async def converse():
         async with asyncio.timeout(120), Client(server) as client:
-            offered = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
+            tools = (await client.list_tools()).tools
+            offered = {tool.name: tool.input_schema for tool in tools}
+            assert tools[0].description.endswith("The cameras are: porch.")
             assert offered["change_watch"] == function_schema(WatchTools(None).change_watch)["function"]["parameters"]
             assert {"how_many", "remember", "plan_goal"} < offered.keys() and not any("forget" in n for n in offered)
             for name, arguments in ("look", {"camera": "attic"}), ("look", {"path": "x"}), ("dance", {}):
@@ -93,6 +95,35 @@ def test_the_mcp_client_starts_a_watch_and_reads_its_alert(serve_model):
     asyncio.run(converse())
 
 
+SLOW_START = """
+import os, sys, time
+def hold(event, arguments):
+    if event == "import" and arguments[0] == "numpy":
+        print("null" if os.path.samestat(os.fstat(0), os.stat(os.devnull)) else "pipe", file=sys.stderr, flush=True)
+        time.sleep(60)
+        os._exit(3)
+sys.addaudithook(hold)
+from llmcam.app.cli import main
+main()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_mcp_answers_initialize_while_numpy_is_still_not_imported():
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", SLOW_START, "mcp", "--camera", "demo"], text=True, **pipes) as process:
+        try:
+            assert process.stderr.readline() == "null\n"  # On Windows, a thread that reads descriptor 0 hangs numpy
+            request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+            print(json.dumps(request), file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["result"]["serverInfo"]["name"] == "llmcam"
+            process.terminate()
+            assert (process.wait(60), process.stdout.read(), process.stderr.read()) == (0, "", "")
+        finally:
+            process.kill()
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("ending", ["end of input", "signal"])
 def test_mcp_writes_only_the_protocol_and_ends_cleanly(serve_model, ending):
@@ -104,6 +135,8 @@ def test_mcp_writes_only_the_protocol_and_ends_cleanly(serve_model, ending):
             request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
             print(json.dumps(request), file=process.stdin, flush=True)
             assert json.loads(process.stdout.readline())["result"]["serverInfo"]["name"] == "llmcam"
+            print(json.dumps({"jsonrpc": "2.0", "id": 2, "method": "tools/list"}), file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["result"]["tools"]
             process.terminate() if ending == "signal" else process.stdin.close()
             assert (process.wait(30), process.stdout.read(), process.stderr.read()) == (0, "", "")
         finally:

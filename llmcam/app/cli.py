@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/app/06_cli.ipynb #43c86022
+# %% ../../nbs/app/06_cli.ipynb #9662d61d
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -101,7 +101,7 @@ def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False)
     terminal.say("Resumed", "; ".join(each.request for each in watches) or "No watch was interrupted.", aside=True)
     raise typer.Exit(follow(terminal, watches))
 
-# %% ../../nbs/app/06_cli.ipynb #88c64b64
+# %% ../../nbs/app/06_cli.ipynb #ca56b349
 @contextmanager
 def _assistant(
     cameras: list[str] | None, notify: list[str] | None, resumable: bool = False, **options: Any
@@ -147,8 +147,8 @@ def _mcp(
     need("mcp", "mcp")
     from llmcam.app.mcp import serve_stdio
 
-    with _assistant(camera, notify, model=model, weights=weights, cluster=cluster) as assistant:
-        serve_stdio(assistant)
+    with suppress(Terminated):  # A client may end it while the assistant still starts
+        serve_stdio(_assistant(camera, notify, model=model, weights=weights, cluster=cluster))
 
 # %% ../../nbs/app/06_cli.ipynb #28c5f57a
 @app.command("serve")

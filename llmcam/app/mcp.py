@@ -5,21 +5,20 @@
 # %% auto #0
 __all__ = ['mcp_server', 'serve_stdio']
 
-# %% ../../nbs/app/04_mcp.ipynb #55d23ebe
+# %% ../../nbs/app/04_mcp.ipynb #6e0b9d34
 import asyncio
 import base64
 import sys
-from contextlib import redirect_stdout, suppress
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager, redirect_stdout, suppress
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from ..agents.chat.assistant import Assistant
-from ..agents.chat.tools import builtin_tools
 from ..base.background import in_background
 from ..base.errors import LLMCamError, one_line, suggest
 from ..base.redaction import redact
@@ -29,6 +28,9 @@ from ..core.fn_to_schema import Tool
 from ..core.reports import Notification
 from ..delivery.outbox import outbox
 from ..llm.model import Model
+
+if TYPE_CHECKING:
+    from llmcam.agents.chat.assistant import Assistant
 
 # %% ../../nbs/app/04_mcp.ipynb #55343a51
 _JPEG = "image/jpeg"
@@ -62,7 +64,7 @@ async def _read_resource(context: Any, params: types.ReadResourceRequestParams) 
         raise MCPError(types.INVALID_PARAMS, "There is no such picture. List the resources for those that are kept.")
     return types.ReadResourceResult(contents=[types.BlobResourceContents(uri=params.uri, blob=blob, mime_type=_JPEG)])
 
-# %% ../../nbs/app/04_mcp.ipynb #0eabdfc4
+# %% ../../nbs/app/04_mcp.ipynb #09c32455
 def _call(tools: dict[str, Tool], model: Model, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
     try:
         if name not in tools:
@@ -77,27 +79,51 @@ def _call(tools: dict[str, Tool], model: Model, name: str, arguments: dict[str, 
         return types.CallToolResult(content=[types.TextContent(text=redact(one_line(error, 600)))], is_error=True)
     return types.CallToolResult(content=content)
 
+# %% ../../nbs/app/04_mcp.ipynb #32ef4f32
+_STARTING = 300  # Seconds for which a request waits for the assistant
 
-def mcp_server(assistant: Assistant) -> Server[Any]:
+
+class _Offer(NamedTuple):
+    tools: dict[str, Tool]
+    model: Model
+    cameras: list[str]
+
+
+def _offer(assistant: "Assistant | Future[Assistant]") -> _Offer:
+    service = (assistant.result() if isinstance(assistant, Future) else assistant).service
+    from llmcam.agents.chat.tools import builtin_tools
+
+    return _Offer({tool.name: tool for tool in builtin_tools(service)}, service.model, service.cameras.names)
+
+
+def _listed(tool: Tool, cameras: list[str]) -> types.Tool:
+    spec = tool["function"]
+    hint = f" The cameras are: {', '.join(cameras)}." if "camera" in spec["parameters"].get("properties", ()) else ""
+    return types.Tool(name=spec["name"], description=spec["description"] + hint, input_schema=spec["parameters"])
+
+# %% ../../nbs/app/04_mcp.ipynb #c24acc13
+def mcp_server(assistant: "Assistant | Future[Assistant]") -> Server[Any]:
     "A server of `assistant`'s own tools."
-    service = assistant.service
-    tools = {tool.name: tool for tool in builtin_tools(service)}
+    offer = in_background("llmcam tools", lambda: _offer(assistant))
+
+    async def started() -> _Offer:
+        try:
+            return await anyio.to_thread.run_sync(offer.result, _STARTING, abandon_on_cancel=True)
+        except TimeoutError:
+            raise MCPError(types.INTERNAL_ERROR, "llmcam is still starting. Try again in a minute.") from None
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        specs = [tool["function"] for tool in tools.values()]
-        listed = [types.Tool(name=s["name"], description=s["description"], input_schema=s["parameters"]) for s in specs]
-        return types.ListToolsResult(tools=listed)
+        tools, _, cameras = await started()
+        return types.ListToolsResult(tools=[_listed(tool, cameras) for tool in tools.values()])
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        arguments = params.arguments or {}
-        return await anyio.to_thread.run_sync(
-            _call, tools, service.model, params.name, arguments, abandon_on_cancel=True
-        )
+        (tools, model, _), arguments = await started(), params.arguments or {}
+        return await anyio.to_thread.run_sync(_call, tools, model, params.name, arguments, abandon_on_cancel=True)
 
     return Server(
         "llmcam",
         version=version("llmcam"),
-        instructions=f"The user's cameras are: {', '.join(service.cameras.names)}. "
+        instructions="These tools use the user's cameras. "
         "A watch goes on in the background, and list_alerts tells what it has found.",
         on_list_tools=list_tools,
         on_call_tool=call_tool,
@@ -105,16 +131,22 @@ def mcp_server(assistant: Assistant) -> Server[Any]:
         on_read_resource=_read_resource,
     )
 
-# %% ../../nbs/app/04_mcp.ipynb #c60fdf78
-def serve_stdio(assistant: Assistant) -> None:
-    "Serve one client on standard input and output, until it leaves."
-    server = mcp_server(assistant)
+# %% ../../nbs/app/04_mcp.ipynb #1cffc329
+def serve_stdio(starting: "AbstractContextManager[Assistant]") -> None:
+    "Serve one client on standard input and output, until it leaves. Entering `starting` gives the assistant."
+    started: Future[Assistant] = Future()
+    listening: Future[None] = Future()
+    server = mcp_server(started)
 
     async def serve() -> None:
         async with stdio_server() as (read, write):
-            with redirect_stdout(sys.stderr):
-                await server.run(read, write, server.create_initialization_options())
+            listening.set_result(None)
+            await server.run(read, write, server.create_initialization_options())
 
-    if error := in_background("llmcam mcp", lambda: asyncio.run(serve())).exception():
-        cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-        raise LLMCamError(f"The connection to the client broke ({one_line(cause)}). Restart it.")
+    serving = in_background("llmcam mcp", lambda: asyncio.run(serve()))
+    wait([listening, serving], 60, FIRST_COMPLETED)
+    with redirect_stdout(sys.stderr), starting as assistant:
+        started.set_result(assistant)
+        if error := serving.exception():
+            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            raise LLMCamError(f"The connection to the client broke ({one_line(cause)}). Restart it.")
