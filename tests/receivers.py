@@ -44,11 +44,12 @@ class HTTPReceiver:
     """A webhook that can be `down()`, refusing connections, and come `up()` on the same port.
 
     `url` is its Apprise URL, `requests` holds what it accepted, and `ids` their ids.
-    `answer(request)` gives the status.
+    `answer(request)` gives the status, or the status and a dict of headers. `tried` holds every request.
     """
 
     def __init__(self, up=True, answer=lambda request: 200):
         self.requests, self.answer, self.port, self._server = [], answer, 0, None
+        self.tried = []
         self._bind()
         self.url = f"json://127.0.0.1:{self.port}/hook"
         if up:
@@ -69,10 +70,14 @@ class HTTPReceiver:
                     request = Request(self.path, dict(self.headers), self.rfile.read(size))
                     if len(request.body) < size or not size:
                         return
-                    if (status := receiver.answer(request)) == 200:
+                    receiver.tried.append(request)
+                    answer = receiver.answer(request)
+                    status, headers = answer if isinstance(answer, tuple) else (answer, {})
+                    if status == 200:
                         receiver.requests.append(request)
-                    self.send_response(status)
-                    self.send_header("Content-Length", "0")
+                    self.send_response_only(status)
+                    for name, value in {"Content-Length": "0", **headers}.items():
+                        self.send_header(name, value)
                     self.end_headers()
 
             def log_message(self, *args):
@@ -103,16 +108,23 @@ class HTTPReceiver:
 
 @contextmanager
 def smtp_receiver():
-    """Yields an Apprise URL, and the list of mails that arrive."""
+    """Yields an Apprise URL, and the list of mails that arrive. It refuses typo@example.com, and every password."""
     controller = pytest.importorskip("aiosmtpd.controller", reason="needs aiosmtpd")
     mails, port = [], free_port()
 
     class Handler:
+        async def handle_RCPT(self, server, session, envelope, address, options):
+            if address == "typo@example.com":
+                return "550 No such user"
+            envelope.rcpt_tos.append(address)
+            return "250 OK"
+
         async def handle_DATA(self, server, session, envelope):
             mails.append(message_from_bytes(envelope.content, policy=policy.default))
             return "250 OK"
 
-    server = controller.Controller(Handler(), hostname="127.0.0.1", port=port, server_hostname="localhost")
+    options = {"server_hostname": "localhost", "auth_require_tls": False}
+    server = controller.Controller(Handler(), hostname="127.0.0.1", port=port, **options)
     server.start()
     try:
         yield f"mailto://127.0.0.1:{port}?from=camera@example.com&to=owner@example.com", mails

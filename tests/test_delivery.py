@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -21,7 +22,7 @@ from llmcam.base.store import Store, StoreError
 from llmcam.core.reports import Notification, Status, Stopped
 from llmcam.delivery import channels, sender
 from llmcam.delivery.channels import channel_name, check_url
-from llmcam.delivery.messages import Delivery, StoredMessage, write_entry
+from llmcam.delivery.messages import Delivery, StoredMessage, prune, write_entry
 from llmcam.delivery.outbox import Outbox, outbox
 from llmcam.delivery.queue import SendQueue
 
@@ -52,6 +53,47 @@ def quick(monkeypatch):
     monkeypatch.setattr(sender, "backoff", lambda *_: 0.02)
     monkeypatch.setattr("llmcam.delivery.outbox._POLL_SECONDS", 0.05)
     monkeypatch.setattr(redaction, "_secrets", set())
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Seconds to add to delivery's clocks: `clock.wall` sets the date, and `clock.passed` lets time pass."""
+    clock = SimpleNamespace(wall=0, passed=0)
+
+    class Time:
+        sleep = time.sleep
+        monotonic = staticmethod(lambda: time.monotonic() + clock.passed)
+        time = staticmethod(lambda: time.time() + clock.passed + clock.wall)
+
+    class Datetime(datetime):
+        now = classmethod(lambda cls, zone=None: datetime.fromtimestamp(Time.time(), zone))
+
+    for name, module in list(sys.modules.items()):
+        for attribute, fake in {"time": Time, "datetime": Datetime}.items():
+            if name.startswith("llmcam.delivery.") and hasattr(module, attribute):
+                monkeypatch.setattr(module, attribute, fake)
+    return clock
+
+
+@pytest.fixture
+def phone():
+    with HTTPReceiver() as receiver:
+        yield receiver
+
+
+def notices(box):
+    return [entry.report.message for entry in box.history(1000) if entry.report.type == "status"]
+
+
+def waiting(box, id):
+    return [each for entry in box.history(1000) if entry.id == id for each in entry.deliveries if not each.delivered]
+
+
+def settle(box):
+    """Hurry the channels, and give them a chance to send what they should not."""
+    for _ in range(5):
+        box.flush(0)
+        time.sleep(0.03)
 
 
 @pytest.fixture
@@ -196,7 +238,7 @@ def test_an_attempt_has_a_deadline_and_leaves_few_threads(monkeypatch):
 
 
 def test_a_message_is_given_up_aloud_after_a_week_of_failures(box, receiver, warnings):
-    receiver.answer = lambda request: 404
+    receiver.answer = lambda request: 503
     with box.store.transaction() as db:
         for id, days in {"old": 9, "stale": 8, "young": 6}.items():
             posted = datetime.now(UTC) - timedelta(days=days)
@@ -206,7 +248,7 @@ def test_a_message_is_given_up_aloud_after_a_week_of_failures(box, receiver, war
                 StoredMessage(id, posted, "w", "garden", alert(id), (Delivery.to_url(receiver.url),)),
             )
     box.start()
-    until(lambda: any("Gave up 2 messages" in line and "404" in line for line in warnings()))
+    until(lambda: any("Gave up 2 messages" in line and "503" in line for line in warnings()))
     receiver.answer = lambda request: 200
     assert box.flush() == [] and receiver.ids == ["young"]
     assert [(d.dropped, d.attempts) for entry in box.history()[:2] for d in entry.deliveries] == [(True, 20), (True, 0)]
@@ -238,7 +280,7 @@ def test_a_callback_that_chokes_on_one_alert_gets_the_others(box, warnings):
     for id in ("a", "bad", "b", "c"):
         post(box, alert(id))
     [line] = box.flush(600)
-    assert heard == list("abc") and "callback (SystemExit: no)" in line and len(warnings()) == 1
+    assert heard == list("abc") and "callback (Set aside: SystemExit: no)" in line and len(warnings()) == 2
 
 
 def test_a_callback_gets_what_it_missed_after_a_restart(box):
@@ -401,11 +443,203 @@ def test_a_topic_that_is_a_word_stays_in_sentences():
 
 
 @pytest.mark.parametrize("scheme", ["json", "ntfy"])
-def test_a_failing_channel_shows_no_secret(box, receiver, warnings, scheme):
+def test_a_failing_channel_shows_no_secret(clock, box, receiver, warnings, scheme):
     receiver.answer = lambda request: 401
     post(box, alert("a"), f"{scheme}://me:hunter2@127.0.0.1:{receiver.port}/attic?mode=private")
     until(lambda: box.history()[0].deliveries[0].error)
     shown = str([box.flush(0), box.history(), box.history()[0].json(), warnings()])
     assert "401" in shown and "hunter2" not in shown and "attic" not in shown
-    receiver.answer = lambda request: 200
-    assert box.flush() == [] and b"hunter2" not in box.store.path.read_bytes()
+    receiver.answer, clock.passed = lambda request: 200, 60
+    until(lambda: not box.flush())
+    assert b"hunter2" not in box.store.path.read_bytes()
+
+
+@pytest.mark.parametrize("from_0_1_0", [False, True])
+def test_a_topic_that_refuses_costs_the_other_nothing(box, receiver, from_0_1_0):
+    receiver.answer = lambda request: 403 if request.json["topic"] == "typo" else 200
+    url = f"ntfy://127.0.0.1:{receiver.port}/typo/family?mode=private"
+    if from_0_1_0:
+        with box.store.transaction() as db:
+            message = StoredMessage("a", datetime.now(UTC), "w", "garden", alert("a"), (Delivery.to_url(url),))
+            write_entry(db, box.store.folder, message)
+        box.start()
+        until(lambda: receiver.requests, 20)
+    for id in "abcdef"[from_0_1_0:]:
+        post(box, alert(id), url)
+    until(lambda: len(receiver.requests) >= 7, 20)
+    settle(box)
+    texts = [request.json["message"] for request in receiver.requests]
+    assert [text[-1] for text in texts if text.startswith("A dog")] == list("abcdef")
+    [notice] = [text for text in texts if not text.startswith("A dog")]
+    assert "(recipient 1)" in notice and "403" in notice and "typo" not in notice
+    assert len(receiver.tried) - len(receiver.requests) <= 3
+
+
+@pytest.mark.parametrize("field", ["to", "cc", "bcc"])
+def test_a_mail_address_that_refuses_costs_the_other_nothing(box, field):
+    with smtp_receiver() as (url, mails):
+        for id in "ab":
+            post(box, alert(id), url + ("," if field == "to" else f"&{field}=") + "typo@example.com")
+        until(lambda: len(mails) >= 3, 20)
+        settle(box)
+    assert sorted(mail.get_body(("plain",)).get_content()[:5] for mail in mails) == ["A dog", "A dog", "A mes"]
+    assert "typo" not in notices(box)[0] and waiting(box, "a")[0].refused
+
+
+def test_a_wrong_mail_password_is_a_refusal():
+    with smtp_receiver() as (url, _), pytest.raises(channels.SendError, match="535") as caught:
+        channels.send(url.replace("//", "//me:hunter2@") + "&mode=insecure", "a", "garden", "A dog.")
+    assert caught.value.refused
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_refused_message_is_set_aside_and_kept(clock, box, receiver, phone, status):
+    receiver.answer = lambda request: status if request.json["id"] == "bad" else 200
+    for id in ("a", "bad", "b", "c"):
+        post(box, alert(id), receiver.url, phone.url)
+    until(lambda: receiver.ids == list("abc") and len(phone.ids) == 5, 20)
+    assert str(status) in notices(box)[0]
+    receiver.answer, clock.passed = lambda request: 200, 60
+    until(lambda: not box.flush())
+    assert receiver.ids == ["a", "b", "c", "bad"] and len(notices(box)) == 1
+
+
+def test_a_channel_that_refuses_everything_is_left_alone_and_catches_up(clock, box, receiver, phone):
+    receiver.answer = lambda request: 403
+    for id in "abcdef":
+        post(box, alert(id), receiver.url, phone.url)
+    until(lambda: len(phone.ids) == 7 and waiting(box, "c")[0].attempts, 20)
+    settle(box)
+    assert len(receiver.tried) == 3 and len(box.flush(20)) == 6
+    receiver.answer, clock.passed = lambda request: 200, 60
+    until(lambda: not box.flush())
+    assert receiver.ids == list("defabc") and len(notices(box)) == 1
+
+
+def test_a_channel_that_flaps_is_told_of_once_even_across_restarts(clock, home, receiver, phone, warnings):
+    clock.wall = (datetime.now().replace(hour=12) - datetime.now()).total_seconds()  # Far from midnight
+    receiver.answer = lambda request: 400 if request.json["id"].startswith("bad") else 200
+    for life in range(2):
+        box = outbox()
+        for n in range(5):
+            for id in (f"bad{life}{n}", f"good{life}{n}"):
+                post(box, alert(id), receiver.url, phone.url)
+            box.flush()
+        box.close()
+    assert len(receiver.ids) == 10 and len(notices(box)) == 1 and len(phone.ids) == 21 and len(warnings()) == 4
+
+
+def test_a_long_outage_is_told_to_the_channels_that_work(clock, box, receiver, phone):
+    receiver.down()
+    post(box, alert("a"), receiver.url, phone.url)
+    until(lambda: phone.ids and waiting(box, "a")[0].attempts > 3)
+    assert notices(box) == []
+    clock.passed = 300
+    until(lambda: len(phone.ids) == 2, 20)
+    assert "Connection error" in phone.requests[1].json["message"]
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "seconds"),
+    [
+        (429, {"Retry-After": "1200"}, 1200),
+        (503, {"Retry-After": "Sun, 01 Mar 2020 09:50:00 GMT", "Date": "Sun, 01 Mar 2020 09:30:00 GMT"}, 1200),
+        (503, {"Retry-After": "Sun Mar  1 09:50:00 2020", "Date": "Sun, 01 Mar 2020 09:30:00 GMT"}, 1200),
+        (429, {"Retry-After": "Fri, 01 Mar 2999 09:50:00 GMT"}, 3600),
+        (403, {"Retry-After": "9" * 400}, 3600),
+        (429, {"Retry-After": "-5"}, 0),
+        (429, {"Retry-After": "nan"}, 0),
+    ],
+)
+def test_retry_after_is_honoured(clock, box, receiver, picture, status, headers, seconds):
+    receiver.answer = lambda request: (status, headers) if len(receiver.tried) == 1 else 200
+    post(box, alert("a", snapshot=picture), receiver.url)
+    until(lambda: box.history()[0].deliveries[0].attempts)
+    clock.passed, clock.wall = max(0, seconds - 300), 86400
+    post(box, alert("b"), receiver.url)
+    if seconds:
+        settle(box)
+        assert len(receiver.tried) == 1 and len(box.flush(60)) == 2
+    clock.passed = seconds
+    until(lambda: not box.flush())
+    assert sorted(receiver.ids) == ["a", "b"]
+
+
+def test_a_callback_that_hangs_is_told_of_and_loses_nothing(clock, box, phone, warnings):
+    began, go, heard = threading.Event(), threading.Event(), []
+    box.attach("w", lambda alert: began.set() or (go.wait(120) and heard.append(alert.id)))
+    for id in "abc":
+        post(box, alert(id), phone.url)
+    until(lambda: began.is_set() and phone.ids[-1:] == ["c"])
+    clock.passed = 10
+    try:
+        until(lambda: len(phone.ids) == 4, 20)
+        settle(box)
+        assert "callback has not returned for 10 s" in notices(box)[0] and warnings() == notices(box)
+    finally:
+        go.set()
+    until(lambda: not box.flush())
+    assert heard == list("abc")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_clock_set_forward_deletes_nothing_fresh(clock, home, receiver, restart):
+    (folder := home / "snapshots").mkdir(parents=True)
+    for name, days in {"new.jpg": 0, "new.jpeg": 20, "old.jpg": 29}.items():
+        (folder / name).write_bytes(JPEG)
+        os.utime(folder / name, (time.time() - days * 86400,) * 2)
+    receiver.down()
+    post(box := outbox(), alert("a"), receiver.url)
+    prune(box.store, 30, 100)
+    if restart:
+        box.close()
+    clock.wall = 40 * 86400
+    (box := outbox()).start()
+    until(lambda: waiting(box, "a")[0].attempts > 22 or waiting(box, "a")[0].dropped)
+    for suffix in (".jpg", ".jpeg"):
+        prune(box.store, 30, 100, suffix)
+    receiver.up()
+    assert box.flush() == [] and receiver.ids == ["a"]
+    box.close()
+    assert {path.name for path in folder.iterdir()} == {"new.jpg", "new.jpeg"}
+    for _ in range(28):
+        clock.passed += 86400
+        prune(box.store, 30, 100)
+    assert not (folder / "new.jpg").exists()
+
+
+def test_a_clock_set_back_keeps_the_retries_the_order_and_the_size_limit(clock, box, receiver, home):
+    receiver.down()
+    post(box, alert("a"), receiver.url)
+    until(lambda: waiting(box, "a")[0].attempts)
+    (home / "snapshots").mkdir()
+    (home / "snapshots" / "big.jpg").write_bytes(JPEG)
+    clock.wall = -3600
+    post(box, alert("b"), receiver.url)
+    receiver.up()
+    until(lambda: receiver.ids == ["a", "b"])
+    assert prune(box.store, 30, 0) == 1
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"seen": "x", "gaps": 3}', '{"seen": 1, "gaps": [[1]]}'])
+def test_a_damaged_clock_file_is_written_anew(box, home, text):
+    (home / "clock.json").write_text(text)
+    assert prune(box.store, 30, 100) == 0 and json.loads((home / "clock.json").read_text())["gaps"] == []
+
+
+@pytest.mark.parametrize("name", ["garden_gate", "GardenGate", "front-door-2", "cam1_north_entrance", "entrée_nord"])
+def test_a_camera_keeps_its_name_when_a_url_has_it_too(box, receiver, name):
+    url = f"{receiver.url}/{name}/x7Kq92LmZp?:camera={name}&+X-Key=open_sesame"
+    box.post(alert("a", f"A dog is at {name}."), watch="w", camera=name, urls=[url])
+    assert box.flush() == []
+    box.post(alert("b", f"A dog is at {name}."), watch="w", camera=name, urls=[url])
+    assert box.flush() == [] and box.history()[1].camera == name
+    assert all(name in got.json["title"] and name in got.json["message"] for got in receiver.requests)
+    assert redact(f"{url} x7Kq92LmZp open_sesame") == "*** *** ***"
+
+
+def test_a_topic_of_plain_words_is_hidden_in_errors(box, receiver):
+    receiver.answer = lambda request: 403
+    post(box, alert("a"), f"ntfy://127.0.0.1:{receiver.port}?mode=private&to=garden_gate,back_door")
+    lines = box.flush()
+    assert len(lines) == 2 and all("403" in line and "_" not in line for line in lines)
