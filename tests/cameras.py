@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import shutil
+import ssl
 import subprocess
 import threading
 from contextlib import suppress
@@ -46,6 +47,14 @@ def ffmpeg(*arguments):
     subprocess.run([program("ffmpeg"), "-nostdin", "-v", "error", *map(str, arguments)], check=True, timeout=60)
 
 
+def make_certificate(path, name="IPC", *more):
+    """A self-signed certificate as a camera makes it, which does not name its address. Its key lies beside it."""
+    key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", path.with_suffix(".key")
+    command = [program("openssl"), "req", "-x509", *key, "-subj", f"/CN={name}", "-out", path, *more]
+    subprocess.run(command, check=True, capture_output=True, timeout=60)
+    return path
+
+
 def md5(*parts):
     return hashlib.md5(":".join(parts).encode()).hexdigest()
 
@@ -78,6 +87,8 @@ class Handler(BaseHTTPRequestHandler):
             if not self.allowed():
                 challenge = f'{camera.login} realm="camera", nonce="once", qop="auth"'
                 self.send(401, "text/html", headers=[("WWW-Authenticate", challenge)])
+            elif self.path in camera.routes:
+                camera.routes[self.path](self)
             elif self.path in ("/snapshot", "/untyped"):
                 camera.flowing.wait(60)
                 self.send(200, "image/jpeg" if self.path == "/snapshot" else "text/plain", jpeg(camera.image))
@@ -90,21 +101,28 @@ class Handler(BaseHTTPRequestHandler):
             elif camera.folder and (file := camera.folder / self.path[1:]).is_file():
                 self.send(200, "application/octet-stream", file.read_bytes())
             else:
-                self.send(404, "text/html")
+                self.send(401 if "password=" in self.path else 404, "text/html")
 
 
 class HttpCamera(ThreadingHTTPServer):
-    """Shows `image` at /snapshot and /mjpeg while it is `flowing`, and serves the files in `folder`."""
+    """Shows `image` at /snapshot and /mjpeg while it is `flowing`, and serves the files in `folder`.
 
-    def __init__(self, login=None, folder=None, port=0):
+    `routes` holds further paths, each with a function of the handler. With a `certificate`, it speaks HTTPS."""
+
+    def __init__(self, login=None, folder=None, port=0, certificate=None):
         super().__init__(("127.0.0.1", port), Handler)
+        self.routes, self.scheme = {}, "https" if certificate else "http"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.login, self.folder, self.image, self.logins = login, folder, EMPTY, set()
         self.flowing, self.closed = threading.Event(), threading.Event()
         self.flowing.set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def url(self, path, password=PASSWORD):
-        return f"http://admin:{password}@127.0.0.1:{self.server_port}/{path}"
+        return f"{self.scheme}://admin:{password}@127.0.0.1:{self.server_port}/{path}"
 
     def __exit__(self, *exception):
         self.closed.set()
@@ -116,7 +134,7 @@ class HttpCamera(ThreadingHTTPServer):
 class RtspCamera:
     """mediamtx, with RTSP over TCP on loopback and nothing else, and an ffmpeg that feeds it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, certificate=None):
         self.programs, self.port, self.processes = (program("mediamtx"), program("ffmpeg")), free_port(), []
         self.settings = folder / "mediamtx.yml"
         off = dict.fromkeys(["api", "metrics", "pprof", "playback", "rtmp", "hls", "webrtc", "srt"], False)
@@ -125,6 +143,11 @@ class RtspCamera:
             {"user": "admin", "pass": f"sha256:{self.hashed()}", "permissions": [{"action": "read"}]},
         ]
         own = {"rtspAddress": f"127.0.0.1:{self.port}", "rtspTransports": ["tcp"], "webrtcICEServers2": []}
+        self.reached = "rtsp", self.port
+        if certificate:
+            self.reached = "rtsps", free_port()
+            own |= {"rtspEncryption": "optional", "rtspsAddress": f"127.0.0.1:{self.reached[1]}"}
+            own |= {"rtspServerCert": str(certificate), "rtspServerKey": str(certificate.with_suffix(".key"))}
         self.settings.write_text(json.dumps(off | own | {"authInternalUsers": users, "paths": {"door": {}}}))
 
     @staticmethod
@@ -133,7 +156,7 @@ class RtspCamera:
         return base64.b64encode(hashlib.sha256(PASSWORD.encode()).digest()).decode()
 
     def url(self, password=PASSWORD):
-        return f"rtsp://admin:{password}@127.0.0.1:{self.port}/door"
+        return f"{self.reached[0]}://admin:{password}@127.0.0.1:{self.reached[1]}/door"
 
     def start(self, *source):
         """Start the server, and play what ffmpeg reads with these arguments, as it is."""

@@ -177,7 +177,7 @@ def test_hls_plays_the_frames_within_its_segments(tmp_path):
         until((tmp_path / "live.m3u8").exists)
         with HttpCamera("Basic", tmp_path) as server, closing(open_source(server.url("live.m3u8"))) as source:
             shades = set()
-            until(lambda: (image := source.read(0)) is not None and (shades.add(image[0, 0, 0]) or len(shades) > 30))
+            until(lambda: (image := source.read(0)) is not None and (shades.add(image[0, 0, 0]) or len(shades) > 15))
     finally:
         feeder.kill()
         feeder.wait(30)

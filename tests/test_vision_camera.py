@@ -107,7 +107,7 @@ class Webcam:
 
 def test_an_unplugged_webcam_is_blind_and_comes_back(monkeypatch):
     plugged, heard = threading.Event(), queue.Queue()
-    monkeypatch.setattr(streams, "capture", lambda index, timeout: Webcam(plugged))
+    monkeypatch.setattr(streams, "capture", lambda index: Webcam(plugged))
     monkeypatch.setattr(streams.LiveSource, "stale_after", 0.3)
     monkeypatch.setattr("llmcam.vision.blindness._GRACE", 0.3)
     with pytest.raises(LLMCamError, match="Cannot open webcam 0"):
@@ -168,7 +168,7 @@ def test_a_program_that_never_closes_its_webcam_exits_cleanly():
 import atexit, threading, cv2, numpy as np
 atexit.register(lambda: print(threading.active_count()))
 from llmcam.vision.sources import opening, streams
-streams.video_pictures = lambda *_: (cv2.blur(np.zeros((300, 300, 3), np.uint8), (9, 9)) for _ in iter(int, 1))
+streams.Webcam.pictures = lambda *_: (cv2.blur(np.zeros((300, 300, 3), np.uint8), (9, 9)) for _ in iter(int, 1))
 opening.open_source(0)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)

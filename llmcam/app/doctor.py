@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Finding', 'checkup']
 
-# %% ../../nbs/app/05_doctor.ipynb #6e1563ce
+# %% ../../nbs/app/05_doctor.ipynb #529d03d4
 import re
 import shutil
 import tempfile
@@ -14,13 +14,14 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
+import numpy as np
 
 from ..base.background import in_background
 from ..base.errors import LLMCamError, need, one_line
@@ -34,8 +35,11 @@ from ..delivery.messages import read_waiting
 from ..llm.choose import choose_model
 from ..llm.vision import Vision
 from ..vision.demo import demo_image
+from ..vision.detection.detectors import Detector
 from ..vision.detection.weights import load_detector
 from ..vision.sources.opening import open_source
+from ..vision.sources.options import SourceOptions
+from ..vision.sources.source import Source
 
 # %% ../../nbs/app/05_doctor.ipynb #7781445c
 @dataclass(frozen=True)
@@ -92,27 +96,54 @@ def _undelivered() -> str:
     why = next((f" ({d.error.replace('. ', '; ').rstrip('.')})" for d in reversed(waiting) if d.error), "")
     raise LLMCamError(f"Not yet delivered: {listed(tally)}{why}.")
 
-# %% ../../nbs/app/05_doctor.ipynb #7879d372
+# %% ../../nbs/app/05_doctor.ipynb #90c98014
 def _detector(weights: str | None) -> str:
     detector = load_detector(weights)
     detector(demo_image(0))
     return f"{detector.name} runs, and knows {counted(len(detector.labels), 'label')}."
 
 
-def _camera(address: str | int, detect: bool, weights: str | None = None, seconds: float = 15) -> str:
-    with closing(open_source(address, names=config().cameras)) as source:
-        began = time.monotonic()
-        while (image := source.read(time.monotonic() - began if source.live else 0)) is None:
-            if time.monotonic() - began > seconds:
-                raise LLMCamError(f"It opened, but gave no picture in {seconds:g} s.")
-            time.sleep(0.05)
+def _pictures(source: Source, seconds: float) -> list[np.ndarray]:
+    "A camera's first picture. Of a recording, also a few later ones."
+    began = time.monotonic()
+    while (image := source.read(time.monotonic() - began if source.live else 0)) is None:
+        if time.monotonic() - began > seconds:
+            raise LLMCamError(f"It opened, but gave no picture in {seconds:g} s.")
+        time.sleep(0.05)
+    later = []
+    with suppress(EOFError):
+        for t in () if source.live else range(4, 32, 4):
+            later += [source.read(t)] if time.monotonic() - began < seconds else []
+    return [image, *(other for other in later if other is not None)]
+
+# %% ../../nbs/app/05_doctor.ipynb #5ca4d9f7
+def _better_turn(detector: Detector, pictures: list[np.ndarray]) -> int:
+    "The clockwise degrees by which the pictures should be turned, or 0."
+    sure = {}
+    for turn in 0, 90, 180, 270:
+        found = [each for image in pictures for each in detector(SourceOptions(turn).adjust(image), 320)]
+        sure[turn] = sum(each.confidence**4 for each in found)
+    best = max(sure, key=lambda turn: sure[turn])
+    return best if sure[best] > 0.3 + 1.5 * sure[0] else 0
+
+# %% ../../nbs/app/05_doctor.ipynb #7ae8c4ee
+def _camera(name: str, detect: bool, weights: str | None = None, seconds: float = 15) -> str:
+    cameras = config().cameras
+    address, options = cameras[name].source if name in cameras else name, SourceOptions.of(cameras.get(name))
+    with closing(open_source(address, names=cameras, certificate=options.certificate)) as source:
+        image, *_ = pictures = [options.adjust(image) for image in _pictures(source, seconds)]
     size = f"It gives a picture of {image.shape[1]}x{image.shape[0]}"
     if cv2.cvtColor(image, cv2.COLOR_BGR2GRAY).std() < 2:
         return f"{size}, which is blank: it may be covered, dark or still starting."
     if not detect:
         return f"{size}."
-    seen = Counter(found.label for found in load_detector(weights)(image) if found.confidence >= 0.4)
-    return f"{size}, with {listed([counted(n, label) for label, n in seen.most_common(6)]) or 'no known object'} in it."
+    detector = load_detector(weights)
+    seen = Counter(found.label for found in detector(image) if found.confidence >= 0.4)
+    text = f"{size}, with {listed([counted(n, label) for label, n in seen.most_common(6)]) or 'no known object'} in it."
+    if turn := _better_turn(detector, pictures):
+        table = f"[cameras.{name if name in cameras else 'NAME'}]"
+        text += f" The picture seems to be turned: try `rotate = {(options.rotate + turn) % 360}` under {table}."
+    return text
 
 # %% ../../nbs/app/05_doctor.ipynb #d8daf58e
 def _embedded(name: str, *modules: str) -> str:
@@ -175,7 +206,7 @@ def _channels(settings: Config, notify: Sequence[str] | None, send: bool) -> Ite
         remedy = "Check the URL, its password or token, and that the service can be reached."
         yield _check("channel", names.get(url) or channels.channel_name(url), partial(_channel, url, send), remedy, 70)
 
-# %% ../../nbs/app/05_doctor.ipynb #116de407
+# %% ../../nbs/app/05_doctor.ipynb #9c95f118
 def checkup(
     cameras: Sequence[str] = (),  # Names or sources. By default those in the settings file, or else webcam 0.
     send: bool = False,  # Whether each channel gets a test message
@@ -198,9 +229,8 @@ def checkup(
     remedy = "Check LLMCAM_WEIGHTS and the network."
     yield (detector := _check("detector", "weights", partial(_detector, weights), remedy, 180))
     for name in cameras or settings.cameras or ["0"]:
-        source = settings.cameras[name].source if name in settings.cameras else name
         remedy = "Check that it is on and can be reached, and that its source plays in a video player."
-        yield _check("camera", name, partial(_camera, source, detector.ok, weights), remedy, 60)
+        yield _check("camera", name, partial(_camera, name, detector.ok, weights), remedy, 150)
     remedy = "Check the model's name and its server, or choose a faster one."
     yield (language := _check("model", "language", partial(_language, model), remedy, 120))
     if language.ok or setting("vision"):

@@ -38,7 +38,7 @@ class _Table(BaseModel):
             raise ValueError(f"The key {quoted(key)} is unknown. {suggest(key.lower(), cls.model_fields)}")
         return table
 
-# %% ../../nbs/base/05_settings_schema.ipynb #c09cc2e6
+# %% ../../nbs/base/05_settings_schema.ipynb #eeeb0605
 def _text(value: str) -> str:
     if re.search(r"[\x00-\x1f]", value):
         raise ValueError("It holds a control character. Put a Windows path in 'single quotes'.")
@@ -57,6 +57,19 @@ def _points(value: Any) -> list[tuple[float, float]]:
     if not fractions or not 2 <= len({tuple(point) for point in value}) <= len(value) <= 100:
         raise ValueError("A zone is 2 to 100 points [x, y], as fractions of the frame from 0 to 1.")
     return [(float(x), float(y)) for x, y in value]
+
+
+def _rotate(degrees: int) -> int:
+    if degrees % 90:
+        raise ValueError("It should be 90, 180 or 270: the degrees to turn the picture, clockwise.")
+    return degrees % 360
+
+
+def _aspect(value: Any) -> float:
+    sides = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) *: *([1-9]\d{0,4})", str(value).strip())
+    if not sides or not 0.1 <= (ratio := float(sides[1]) / int(sides[2])) <= 10:
+        raise ValueError('It should be the width and the height in quotes, such as "16:9".')
+    return ratio
 
 
 def _name(name: str) -> str:
@@ -78,12 +91,15 @@ _Texts = Annotated[list[_Text], BeforeValidator(lambda v: [v] if isinstance(v, s
 _Count = Annotated[int, Field(gt=0)]
 _Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-# %% ../../nbs/base/05_settings_schema.ipynb #f349eae7
+# %% ../../nbs/base/05_settings_schema.ipynb #6f352f93
 class CameraConfig(_Table):
-    "A camera, and its zones by name."
+    "A camera, its zones by name, and how to read it."
 
     source: Annotated[str | int, BeforeValidator(_source)]
     zones: dict[str, Annotated[list[tuple[float, float]], BeforeValidator(_points)]] = {}
+    rotate: Annotated[int, AfterValidator(_rotate)] = 0
+    aspect: Annotated[float | None, BeforeValidator(_aspect)] = None  # Width over height
+    certificate: _Text | None = None  # A file
 
     def __repr__(self) -> str:
         return redact(super().__repr__())
@@ -99,6 +115,7 @@ class Models(_Table):
     weights: _Text | None = None
     base_url: _Text | None = None
     api_key: _Text | None = Field(None, repr=False)
+    deadline: _Amount = 20  # Seconds after which an event goes out without the model's decision
 
 
 class _Budget(_Table):

@@ -5,14 +5,19 @@
 # %% auto #0
 __all__ = ['Listener', 'Camera']
 
-# %% ../../nbs/vision/11_camera.ipynb #91d90c99
+# %% ../../nbs/vision/11_camera.ipynb #1be5be7b
 import atexit
 import logging
+import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,21 +32,25 @@ from ..llm.model import Model
 from ..llm.vision import Vision
 from .counts import CountHistory, plot
 from .detection.detectors import Detector
+from .detection.scheduler import DetectorBusy
 from .drawing import jpeg, save_snapshot
-from .pipeline import FrameProcessor, LocalProcessor
+from .pipeline import STALL, FrameProcessor, LocalProcessor
 from .scene import Scene
+from .sources.options import SourceOptions
 from .sources.source import Source
 from .zones import Zone
 
-# %% ../../nbs/vision/11_camera.ipynb #09cfb454
-def _open_processor(source: Any, weights: Any, patient: bool, realtime: bool, cluster: str | None) -> FrameProcessor:
+# %% ../../nbs/vision/11_camera.ipynb #1d65580e
+def _open_processor(
+    source: Any, weights: Any, patient: bool, realtime: bool, cluster: str | None, options: SourceOptions
+) -> FrameProcessor:
     if cluster:
         from llmcam.vision.cluster.actors import join
         from llmcam.vision.cluster.failover import FailoverProcessor, remote_spec
 
         if spec := remote_spec(source, weights, patient):
-            return FailoverProcessor(join(cluster).candidates, spec, realtime)
-    processor = LocalProcessor(source, weights, patient, config().cameras if isinstance(source, str) else ())
+            return FailoverProcessor(join(cluster).candidates, replace(spec, options=options), realtime)
+    processor = LocalProcessor(source, weights, patient, config().cameras if isinstance(source, str) else (), options)
     if cluster:
         logging.getLogger("llmcam").warning(
             "%s runs here, not on the cluster: its source or its detector cannot travel.", processor.info.name
@@ -56,7 +65,44 @@ def _portable(weights: str | Path | Detector | None) -> str | None:
     path = Path(weights).expanduser()
     return str(path.resolve() if path.exists() else weights)
 
-# %% ../../nbs/vision/11_camera.ipynb #2b9fc883
+# %% ../../nbs/vision/11_camera.ipynb #01cd464f
+def _serve(jobs: queue.SimpleQueue) -> None:
+    for work, outcome in iter(jobs.get, None):
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+        del work, outcome
+
+
+class _Worker:
+    "Runs one call after another, on a thread that does not hold up the program's exit."
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue = queue.SimpleQueue()  # At most a frame, and the closing
+        self._thread = threading.Thread(target=_serve, args=(self._jobs,), name="llmcam processor", daemon=True)
+        self._thread.start()
+        self._stop = weakref.finalize(self, self._jobs.put, None)
+        self._stop.atexit = False
+
+    def submit(self, work: Callable[[], Any]) -> Future:
+        self._jobs.put((work, outcome := Future()))  # type: ignore[var-annotated]
+        return outcome
+
+    def finish(self, last: Callable[[], Any], timeout: float) -> None:
+        "End with the call `last`, and wait up to `timeout` for that."
+        if self._stop.alive:
+            self.submit(last)
+            self._stop()
+            self._thread.join(timeout)
+
+# %% ../../nbs/vision/11_camera.ipynb #e2937f0f
+def _stalled(last: Scene | None, t: float, time: datetime, local: bool) -> Scene:
+    why = "the detector does not answer" if local else "the detector on the cluster does not answer"
+    last = last or Scene(t, time, 0, settled=False)
+    return replace(last, t=t, time=time, usable=False, blind=why, motion=(), frame=None)
+
+# %% ../../nbs/vision/11_camera.ipynb #06a0f32f
 Listener = Callable[[Scene | None], None]
 _INTERVAL = 0.2  # Seconds between frames
 
@@ -83,7 +129,10 @@ class Camera:
             source, zones = cameras[configured].source, {**cameras[configured].zones, **(zones or {})}
         self.zones = {key: Zone(key, points) for key, points in (zones or {}).items()}  # type: ignore[arg-type]
         cluster = setting("cluster") if cluster is None else cluster
-        self._processor = _open_processor(source, weights, patient, realtime, cluster)
+        options = SourceOptions.of(cameras[configured] if configured else None)
+        self._processor = _open_processor(source, weights, patient, realtime, cluster, options)
+        self._worker = _Worker()
+        self._pending: tuple[Future[Scene], float] | None = None  # The frame being processed, and since when
         info = self._processor.info
         self.name, self.duration, self.live = name or configured or info.name, info.duration, info.live
         self.source = None if isinstance(source, Source) else configured or info.address  # May hold a password
@@ -185,7 +234,6 @@ class Camera:
 
     def _start(self) -> None:
         if not (self.stepped or self._closing.is_set()) and self._started.acquire(blocking=False):
-            self._began = datetime.now(UTC)
             atexit.register(self.close)  # Python can crash if it exits while a thread is inside the detector
             self._thread.start()
 
@@ -201,19 +249,34 @@ class Camera:
             if self._closing.is_set():
                 return None
             try:
-                scene = self._processor.look(t, datetime.now(UTC) if self.live else self._began + timedelta(seconds=t))
+                scene = self._scene(t)
             except Exception as error:
                 self.failed = not isinstance(error, EOFError)
                 self._end(f"the camera failed: {redact(one_line(error))}" if self.failed else str(error))
                 return None
-            if self.ended:  # `close` gave up waiting for this frame
-                self._processor.close()
-                return None
-            self._publish(scene)
+            if scene:
+                self._publish(scene)
             return scene
 
+    def _scene(self, t: float) -> Scene | None:
+        "The processor's scene, a blind one if it hangs, or None if the camera is closed meanwhile."
+        now, late = self._began + timedelta(seconds=t) if self.stepped else datetime.now(UTC), bool(self._pending)
+        self._pending = self._pending or (self._worker.submit(partial(self._processor.look, t, now)), time.monotonic())
+        outcome, asked = self._pending
+        while not wait([outcome], _INTERVAL).done and time.monotonic() - asked < STALL:
+            if self._closing.is_set():
+                return None
+        if outcome.done():
+            self._pending = None
+            with suppress(DetectorBusy):  # Another camera's frame hangs in the same detector
+                if (scene := outcome.result()) and (self.stepped or not late):
+                    self.frames += 1
+                    return scene
+        elif not (self.stepped or late):
+            t, now = round(t + time.monotonic() - asked, 3), datetime.now(UTC)
+        return _stalled(self.latest, t, now, isinstance(self._processor, LocalProcessor))
+
     def _publish(self, scene: Scene) -> None:
-        self.frames += 1
         self._counts.add(scene)
         with self._updated:
             self.latest, listeners = scene, list(self._listeners)
@@ -223,18 +286,20 @@ class Camera:
                 broadcast([listener], scene)
 
     def _steady(self, timeout: float) -> bool:
+        def steady() -> bool:
+            scene, pending = self.latest, self._pending
+            old = pending and time.monotonic() - pending[1] > 1  # The next scene is overdue
+            return bool(self.ended or (scene and (scene.blind or (scene.settled and not old))))
+
         with self._updated:
-            return self._updated.wait_for(
-                lambda: bool(self.ended or (self.latest and (self.latest.settled or self.latest.blind))), timeout
-            )
+            return self._updated.wait_for(steady, timeout)
 
     def _end(self, reason: str) -> None:
         self._closing.set()
-        if self._processing.acquire(timeout=10):
-            try:
-                self._processor.close()
-            finally:
-                self._processing.release()
+        if held := self._processing.acquire(timeout=10):  # The listeners get the last scene before the end
+            self._processing.release()
+        hangs = self._pending and time.monotonic() - self._pending[1] >= STALL
+        self._worker.finish(self._processor.close, 10 if held and not hangs else 0)
         with self._updated:
             self.ended, listeners, self._listeners = self.ended or reason, self._listeners, []
             self._updated.notify_all()

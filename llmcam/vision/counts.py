@@ -19,7 +19,7 @@ from .scene import Scene
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/vision/10_counts.ipynb #edcb5192
+# %% ../../nbs/vision/10_counts.ipynb #97256398
 class CountHistory:
     "The last `size` changes in a camera's counts."
 
@@ -30,6 +30,8 @@ class CountHistory:
     def add(self, scene: Scene) -> None:
         "Record the counts in `scene`, if they have changed."
         counts, self._until = scene.counts() if scene.settled and not scene.blind else None, scene.time
+        while self._changes and self._changes[-1][0] > scene.time:  # The clock was set back
+            self._changes.pop()
         if not self._changes or self._changes[-1][1] != counts:
             self._changes.append((scene.time, counts))
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CameraSpec', 'CameraServer', 'NodeLost', 'Link', 'RemoteProcessor']
 
-# %% ../../../nbs/vision/cluster/01_node.ipynb #7479f535
+# %% ../../../nbs/vision/cluster/01_node.ipynb #2b6f7dd6
 import hashlib
 import threading
 import uuid
@@ -28,8 +28,9 @@ from ...base.files import write_whole
 from ...base.settings import cache
 from ..pipeline import CameraInfo, FrameProcessor, LocalProcessor
 from ..scene import Frame, Scene
+from ..sources.options import SourceOptions
 
-# %% ../../../nbs/vision/cluster/01_node.ipynb #7837ff9c
+# %% ../../../nbs/vision/cluster/01_node.ipynb #8a0eda6c
 @dataclass(frozen=True, repr=False)
 class CameraSpec:
     "What a server needs to open a camera."
@@ -38,6 +39,7 @@ class CameraSpec:
     weights: str | None = None
     data: bytes | None = None  # The weights' file, if they are one
     patient: bool = False
+    options: SourceOptions | None = None
 
     def local_weights(self) -> str | Path | None:
         "What names the weights on this machine."
@@ -49,7 +51,7 @@ class CameraSpec:
             write_whole(path, self.data)
         return path
 
-# %% ../../../nbs/vision/cluster/01_node.ipynb #b7e5754c
+# %% ../../../nbs/vision/cluster/01_node.ipynb #a47dcba0
 _KEPT = 3  # Pictures of each camera
 
 
@@ -60,7 +62,7 @@ class CameraServer:
         self._cameras: dict[str, tuple[FrameProcessor, deque[tuple[float, Frame | None]]]] = {}
 
     def open(self, key: str, spec: CameraSpec) -> CameraInfo:
-        processor = LocalProcessor(spec.source, spec.local_weights(), spec.patient)
+        processor = LocalProcessor(spec.source, spec.local_weights(), spec.patient, options=spec.options)
         self._cameras[key] = processor, deque(maxlen=_KEPT)
         return processor.info
 
