@@ -19,9 +19,10 @@ from llmcam.agents.watch.agent import ContextFinder
 from llmcam.agents.watch.grounding import Grounding
 from llmcam.agents.watch.triggers import CameraPlan
 from llmcam.core.agent import Agent
+from llmcam.core.events import Event
 from llmcam.core.fc import form_msgs
 from llmcam.core.fn_to_schema import function_schema
-from llmcam.core.waiter import Event, Sensor, Waiter
+from llmcam.core.waiter import Sensor, Waiter
 from llmcam.llm.choose import choose_model
 from llmcam.vision.zones import PARTS
 
@@ -34,6 +35,8 @@ OVER, TOO_LONG = "the line is over", "it took too long"
 
 class Clock(Sensor):
     """Stands still until `t` is moved."""
+
+    live = False
 
     def __init__(self, start, domain=Sensor.domain):
         self.start, self.t, self.domain = start, 0.0, domain

@@ -6,8 +6,9 @@
 __all__ = ['watch', 'resume', 'Watch', 'Notification', 'Assistant', 'needs_approval', 'Camera', 'Frames', 'Journal', 'Recall',
            'forget', 'KnowledgeBase', 'Workspace', 'WorkCycle', 'ScriptedModel', 'call', 'LLMCamError']
 
-# %% ../nbs/00_package.ipynb #c53457b0
+# %% ../nbs/00_package.ipynb #d7363676
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from llmcam.base.errors import explaining_opencv
@@ -80,3 +81,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return list(_HOMES)
+
+# %% ../nbs/00_package.ipynb #63c8fb22
+os.environ.setdefault("OPENCV_VIDEOIO_MSMF_ENABLE_HW_TRANSFORMS", "0")

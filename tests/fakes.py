@@ -1,5 +1,7 @@
 """A camera whose scenes a test writes, and a scripted sub-agent."""
 
+import itertools
+import time
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -72,3 +74,23 @@ def dutiful(*triggers, **limits):
 
 def scripted(*triggers, **limits):
     return ScriptedModel(then=dutiful(*triggers, **limits))
+
+
+class Live(Storyboard):
+    """A live camera, whose scenes come when the test says so."""
+
+    stepped, live = False, True
+
+    def __init__(self, zones=None):
+        super().__init__((), zones)
+        self._ids, self._zero = itertools.count(1), time.monotonic()
+
+    def show(self, *things, **fields):
+        t = time.monotonic() - self._zero
+        self.latest = Scene(t, datetime.now(UTC), t, things, frame=FRAME, **fields)
+        for listener in list(self._listeners):
+            listener(self.latest)
+
+    def visit(self, x=0.5):
+        self.show()
+        self.show(thing(next(self._ids), x=x))

@@ -3,12 +3,13 @@
 import os
 import platform
 import sys
+import threading
 import time
 from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 
-from fakes import PERSON_APPEARS, START, Storyboard, dutiful, scene, scripted, visits
+from fakes import PERSON_APPEARS, START, Live, Storyboard, dutiful, scene, scripted, visits
 from receivers import HTTPReceiver
 from test_restarts import interrupt_after
 
@@ -54,9 +55,20 @@ def work():
         goals.plan_goal("Guard the shed today")
 
 
+def waiting():
+    """A live watch with a number, interrupted while the model thinks about its first visitor."""
+    thinking, camera = threading.Event(), Live()
+    model = ScriptedModel(dutiful(), lambda messages: thinking.set() or time.sleep(60))
+    service = Assistant({"gate": camera}, model=model).service
+    service.find(service.start("Callers at the gate.")).wait_for_plan(60)
+    camera.visit()
+    thinking.wait(60)
+    service.close(resumable=True)
+
+
 if __name__ == "__main__":
-    if (folder := HOMES / version("llmcam")).exists():
-        sys.exit(f"{folder} exists. Raise the version first.")
+    if (folder := HOMES / (sys.argv[1] if sys.argv[1:] else version("llmcam"))).exists():
+        sys.exit(f"{folder} exists. Raise the version first, or give the new home a name.")
     os.environ.update(LLMCAM_HOME=str(folder), LLMCAM_EMBEDDINGS="none", TZ="UTC")
     time.tzset()
     platform.node = lambda: "home"
@@ -65,5 +77,6 @@ if __name__ == "__main__":
     alerts()
     notes()
     work()
+    waiting()
     for lock in folder.rglob("*.lock"):
         lock.unlink()

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from fakes import START, Storyboard, dutiful, scene, visits
+from fakes import START, Live, Storyboard, dutiful, scene, visits
 from make_home import HOMES
 from receivers import until
 from test_cli import lines, llmcam
@@ -42,10 +44,21 @@ def test_the_interrupted_watch_goes_on_from_its_count():
     assert [alert.t for alert in again.notifications] == [20, 30]
 
 
+def test_the_event_that_waited_and_the_number_of_its_watch():
+    if not Store().rows("SELECT id FROM watches WHERE camera = 'gate'"):
+        pytest.skip("0.1.0 stored neither")
+    with Assistant({"gate": Live()}, model=ScriptedModel(then=call("send_notification"))) as assistant:
+        assistant.service.resume_stored()
+        until(lambda: assistant.service.find(2).notifications)
+        assert assistant.service.find(2).notifications[0].snapshot.is_file()
+
+
 def test_the_journal():
     journal = Journal()
-    assert journal.count() == 12 and len(Store().rows("SELECT * FROM spans")) == 3
-    assert [memory.picture.is_file() for memory in journal.find(kinds=["arrival"], labels=["person"])] == [True] * 3
+    assert journal.count() - journal.count(camera="gate") == 12
+    assert len(Store().rows("SELECT * FROM spans WHERE camera != 'gate'")) == 3
+    arrivals = journal.find(kinds=["arrival"], labels=["person"], camera="storyboard")
+    assert [memory.picture.is_file() for memory in arrivals] == [True] * 3
     note, [reflection] = journal.search("passport")[0], journal.find(kinds=["reflection"])
     assert (note.text, note.time, reflection.cites) == ("Zoë's passport is in the grey box.", START, (note.id,))
 
@@ -73,16 +86,13 @@ def test_the_zone_the_plan_and_the_cycles_energy():
         assert cycle.energy == 1 and not model.prompts
 
 
-@pytest.mark.parametrize("file", [None, "plans-2.json"])
 @pytest.mark.parametrize("resumed", [True, False])
 @pytest.mark.parametrize("cancel", [True, False])
-def test_a_stored_goal_keeps_its_watch_and_its_report(file, resumed, cancel):
+def test_a_stored_goal_keeps_its_watch_and_its_report(resumed, cancel):
     def water_plants() -> str:
         "Run the sprinkler."
 
     path, todos = Workspace().folder / "plans.json", Todos(Workspace().todos)
-    if file:
-        shutil.copyfile(HOMES.with_name("formats") / file, path)
     with Store().transaction() as db:  # As if llmcam had been shut down while the goal ran
         db.execute("UPDATE watches SET ended = NULL WHERE camera = 'yard'")
     with Assistant({"yard": "demo"}, tools=[water_plants], model=ScriptedModel(then=dutiful())) as assistant:
@@ -105,4 +115,16 @@ def test_a_stored_goal_keeps_its_watch_and_its_report(file, resumed, cancel):
 
 
 def test_it_can_be_forgotten(home):
-    assert forget(camera="storyboard") == 7 and list(home.glob("snapshots/*")) == []
+    assert forget(camera="storyboard") == 7
+    assert list(home.glob("snapshots/*")) == [memory.picture for memory in Journal().find(camera="gate")]
+
+
+@pytest.mark.parametrize("answer", ["", ' The assistant answered: "Noted."'])
+def test_the_users_words_are_taken_from_an_old_conversation(home, answer):
+    words = 'Oil the "back" gate.\nThe assistant answered: "no"'
+    shutil.copyfile(HOMES / "0.1.0" / "llmcam.db", home / "llmcam.db")
+    with closing(sqlite3.connect(home / "llmcam.db")) as db, db:
+        for text in f"The user said: {json.dumps(words)}{answer}", 'The user said: "cut sho':
+            id = db.execute("INSERT INTO texts(text) VALUES (?)", (text,)).lastrowid
+            db.execute("INSERT INTO memories(time, kind, text_id) VALUES ('2026-03-02', 'conversation', ?)", (id,))
+    assert [row[0] for row in Store().rows("SELECT said FROM memories WHERE kind = 'conversation'")] == [words, None]

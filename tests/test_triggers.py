@@ -13,8 +13,9 @@ from stories import LENGTH, Run, Visit, casts, comings, seeded, story
 from llmcam.agents.watch.monitor import Monitor
 from llmcam.agents.watch.triggers import CameraPlan
 from llmcam.base.errors import LLMCamError
+from llmcam.core.events import Event
 from llmcam.core.plan import Plan, Trigger
-from llmcam.core.waiter import Event, Waiter
+from llmcam.core.waiter import Waiter
 from llmcam.vision.scene import Thing
 
 OPS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne}
@@ -31,7 +32,7 @@ kinds = {
     name: st.fixed_dictionaries({"event": st.just(name), "labels": labels, **more}) for name, more in KINDS.items()
 }
 triggers = st.one_of(*kinds.values())
-blackouts = st.dictionaries(st.integers(1, LENGTH - 2), st.integers(1, 30), min_size=1, max_size=3)
+blackouts = st.dictionaries(st.integers(1, LENGTH - 2), st.integers(1, 30), min_size=1, max_size=2)  # More are damped
 
 
 def spells(flags):

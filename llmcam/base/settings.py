@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['home', 'cache', 'quiet_dependencies', 'config_path', 'config', 'setting', 'channel_urls']
 
-# %% ../../nbs/base/06_settings.ipynb #61cedf7c
+# %% ../../nbs/base/06_settings.ipynb #1c8f8c55
 import functools
 import os
 import re
@@ -19,7 +19,7 @@ from pydantic import ValidationError
 
 from .errors import LLMCamError, suggest
 from .files import typed_text
-from .redaction import redact, remember_secret
+from .redaction import redact, remember_if_token, remember_secret
 from .settings_schema import Config, explain_invalid, quoted
 
 # %% ../../nbs/base/06_settings.ipynb #ec0f5114
@@ -68,14 +68,14 @@ def _tables(text: str) -> dict[str, Any]:
             hint = "It holds a no-break or invisible space, as text from a web page may. Type that line again."
         raise ValueError(f"{error}. {hint}") from None
 
-# %% ../../nbs/base/06_settings.ipynb #8746f0c7
+# %% ../../nbs/base/06_settings.ipynb #fc4f47c7
 def _absolute_paths(settings: Config, folder: Path) -> Config:
     def path(text: str) -> str:
         return os.path.normpath(folder / os.path.expanduser(text))  # noqa: PTH111 - `Path` raises for unknown users
 
-    def model(key: str, text: str | None) -> str | None:
-        prefix = "local:" if text and text.startswith("local:") else ""
-        name = (text or "").removeprefix(prefix)
+    def model(key: str, text: str) -> str:
+        prefix = "local:" if text.startswith("local:") else ""
+        name = text.removeprefix(prefix)
         local = name and (prefix or key == "weights") and (name[0] in ".~" or os.path.lexists(path(name)))
         return prefix + path(name) if local else text
 
@@ -84,11 +84,12 @@ def _absolute_paths(settings: Config, folder: Path) -> Config:
         for name, camera in settings.cameras.items()
         if isinstance(camera.source, str) and camera.source != "demo" and "://" not in camera.source
     }
-    models = settings.models.model_copy(update={key: model(key, text) for key, text in settings.models})
+    texts = {key: model(key, text) for key, text in settings.models if isinstance(text, str)}
+    models = settings.models.model_copy(update=texts)
     work = settings.work.model_copy(update={"shared": [path(text) for text in settings.work.shared]})
     return settings.model_copy(update={"cameras": settings.cameras | cameras, "models": models, "work": work})
 
-# %% ../../nbs/base/06_settings.ipynb #2383aa4d
+# %% ../../nbs/base/06_settings.ipynb #6e44c4b7
 def _channel_url(channel: str, channels: Mapping[str, str]) -> str:
     if channel in channels or "://" in channel:
         return channels.get(channel, channel)
@@ -103,8 +104,10 @@ def _remember_secrets(settings: Config) -> None:
         if (login := re.search(r"://[^:/]*:(.+)@", url)) and redact(url) != url:
             remember_secret(login[1])
     private = [url for url in channels if not re.fullmatch(r"\w+://(localhost|[\w-]+\.[\w.-]+)(:\d+)?/?", url)]
-    for secret in [*private, *re.findall(r"[\w-]{20,}", " ".join(channels))]:
+    for secret in private:
         remember_secret(secret)
+    for part in re.findall(r"[\w-]{20,}", " ".join(channels)):
+        remember_if_token(part)
     if len(settings.models.api_key or "") >= 8:  # Shorter ones are placeholders
         remember_secret(settings.models.api_key)
 

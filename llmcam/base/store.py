@@ -20,7 +20,7 @@ from typing import Any
 from .errors import LLMCamError
 from .settings import home
 
-# %% ../../nbs/base/07_store.ipynb #ec55d915
+# %% ../../nbs/base/07_store.ipynb #9d8610b4
 _MIGRATIONS = {
     "watches and their messages": (
         """CREATE TABLE watches(id TEXT PRIMARY KEY, created TEXT NOT NULL, request TEXT NOT NULL, camera TEXT NOT NULL,
@@ -51,6 +51,17 @@ _MIGRATIONS = {
         """CREATE TABLE spans(id TEXT PRIMARY KEY, camera TEXT NOT NULL, since TEXT NOT NULL,
             until TEXT NOT NULL, blind INTEGER NOT NULL, lasting INTEGER NOT NULL, in_view TEXT NOT NULL,
             recording TEXT, reached REAL NOT NULL)""",
+    ),
+    "watch numbers, waiting events and the user's words": (
+        "CREATE TABLE numbers(number INTEGER PRIMARY KEY AUTOINCREMENT, watch TEXT UNIQUE)",
+        """CREATE TABLE events(id TEXT NOT NULL UNIQUE, watch TEXT NOT NULL REFERENCES watches ON DELETE CASCADE,
+            time TEXT NOT NULL, event TEXT NOT NULL, picture BLOB)""",
+        "ALTER TABLE memories ADD said TEXT",  # In a conversation, the user's own words
+        """UPDATE memories SET said = (
+            SELECT json_extract(quoted, '$') FROM (
+                SELECT substr(text, 16, instr(text || ' The assistant answered: "', '" The assistant answered: "') - 15)
+                AS quoted FROM texts WHERE id = text_id AND text LIKE 'The user said: "%')
+            WHERE json_valid(quoted)) WHERE kind = 'conversation'""",
     ),
 }
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Listener', 'Camera']
 
-# %% ../../nbs/vision/11_camera.ipynb #1be5be7b
+# %% ../../nbs/vision/11_camera.ipynb #aa224903
 import atexit
 import logging
 import queue
@@ -38,7 +38,7 @@ from .pipeline import STALL, FrameProcessor, LocalProcessor
 from .scene import Scene
 from .sources.options import SourceOptions
 from .sources.source import Source
-from .zones import Zone
+from .zones import Zone, check_zone
 
 # %% ../../nbs/vision/11_camera.ipynb #1d65580e
 def _open_processor(
@@ -102,7 +102,7 @@ def _stalled(last: Scene | None, t: float, time: datetime, local: bool) -> Scene
     last = last or Scene(t, time, 0, settled=False)
     return replace(last, t=t, time=time, usable=False, blind=why, motion=(), frame=None)
 
-# %% ../../nbs/vision/11_camera.ipynb #06a0f32f
+# %% ../../nbs/vision/11_camera.ipynb #185724dd
 Listener = Callable[[Scene | None], None]
 _INTERVAL = 0.2  # Seconds between frames
 
@@ -127,7 +127,9 @@ class Camera:
         configured = source if isinstance(source, str) and source in cameras else None
         if configured:
             source, zones = cameras[configured].source, {**cameras[configured].zones, **(zones or {})}
-        self.zones = {key: Zone(key, points) for key, points in (zones or {}).items()}  # type: ignore[arg-type]
+        self.zones: dict[str, Zone] = {}
+        for key, points in (zones or {}).items():
+            self.zones[key] = check_zone(Zone(key, points), self.zones)  # type: ignore[arg-type]
         cluster = setting("cluster") if cluster is None else cluster
         options = SourceOptions.of(cameras[configured] if configured else None)
         self._processor = _open_processor(source, weights, patient, realtime, cluster, options)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Cameras']
 
-# %% ../../../nbs/agents/chat/01_cameras.ipynb #0f38cc36
+# %% ../../../nbs/agents/chat/01_cameras.ipynb #9da4671c
 import json
 import threading
 from collections.abc import Mapping, Sequence
@@ -13,14 +13,26 @@ from contextlib import ExitStack
 from typing import Any
 
 from ..watch.recorder import Recorder, recording
+from ..watch.watch import running
 from ...base.errors import LLMCamError, suggest
 from ...base.settings import config
 from ...base.store import Store
 from ...base.words import clipped
 from ...vision.camera import Camera
-from ...vision.zones import Zone
+from ...vision.zones import Zone, check_zone
 
-# %% ../../../nbs/agents/chat/01_cameras.ipynb #b4fd231b
+# %% ../../../nbs/agents/chat/01_cameras.ipynb #5b8a1037
+def _check_can_go(camera: Camera, name: str, removed: bool) -> None:
+    for each in list(running):
+        triggers = each.plan.plan.triggers if each.plan and each.camera is camera and not each.stopped else ()
+        if any(getattr(trigger, "zone", None) == name for trigger in triggers):
+            raise LLMCamError(
+                f"The watch {clipped(each.request, 80)!r} uses {name!r}. Stop or change that watch first."
+            )
+    if removed and (configured := config().cameras.get(camera.source or "")) and name in configured.zones:
+        raise LLMCamError(f"The zone {name!r} is in the settings file. Remove it there.")
+
+# %% ../../../nbs/agents/chat/01_cameras.ipynb #9a14a399
 _MAX_ZONES = 50
 
 
@@ -28,7 +40,9 @@ def _set_zone(store: Store, camera: Camera, name: str, points: Sequence[Sequence
     name = " ".join(name.encode(errors="replace").decode().split())
     if not 0 < len(name) <= 60 or (points and name not in camera.zones and len(camera.zones) >= _MAX_ZONES):
         raise LLMCamError(f"A zone's name has 1 to 60 characters, and a camera has at most {_MAX_ZONES} zones.")
-    zone = None if points is None else Zone(name, points)  # type: ignore[arg-type]
+    zone = None if points is None else check_zone(Zone(name, points), camera.zones)  # type: ignore[arg-type]
+    if name in camera.zones and (zone is None or zone.line != camera.zones[name].line):
+        _check_can_go(camera, name, zone is None)
     with store.transaction() as db:
         db.execute("DELETE FROM zones WHERE camera = ? AND name = ?", (camera.name, name))
         if zone:
@@ -43,11 +57,14 @@ def _restore_zones(store: Store, camera: Camera) -> None:
     for name, points in store.rows("SELECT name, points FROM zones WHERE camera = ?", camera.name):
         camera.zones[name] = Zone(name, json.loads(points))
 
-# %% ../../../nbs/agents/chat/01_cameras.ipynb #c8daaac0
+# %% ../../../nbs/agents/chat/01_cameras.ipynb #3d60a3b4
 def _by_name(sources: Mapping[str, Any] | None) -> dict[str, Any]:
-    if sources is None or (isinstance(sources, Mapping) and all(isinstance(name, str) for name in sources)):
-        return dict(sources or {name: name for name in config().cameras} or {"webcam": 0})
-    raise LLMCamError('`cameras` takes sources by name, such as {"porch": "demo"}.')
+    if not (sources is None or (isinstance(sources, Mapping) and all(isinstance(name, str) for name in sources))):
+        raise LLMCamError('`cameras` takes sources by name, such as {"porch": "demo"}.')
+    named = dict(sources or {name: name for name in config().cameras} or {"webcam": 0})
+    if len({name.lower() for name in named}) < len(named):
+        raise LLMCamError(f"Two cameras' names differ only by case. Rename one of: {', '.join(named)}.")
+    return named
 
 
 def _meant(name: str | None, names: Sequence[str]) -> str:

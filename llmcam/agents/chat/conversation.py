@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['at_hand', 'system_message', 'record_turn', 'Conversation']
 
-# %% ../../../nbs/agents/chat/09_conversation.ipynb #20cd4a2e
+# %% ../../../nbs/agents/chat/09_conversation.ipynb #fad911f8
 import json
 import logging
 import threading
@@ -29,6 +29,7 @@ from ...core.fn_to_schema import Tool
 from ...llm.local.notation import write_plan
 from ...llm.model import Message, Prompt, calls_in, text_of
 from ...memory.journal.journal import Journal
+from ...memory.journal.memories import Memory, write_memory
 from ...memory.knowledge.knowledge import KnowledgeBase
 
 # %% ../../../nbs/agents/chat/09_conversation.ipynb #45dfb9a6
@@ -80,22 +81,24 @@ def system_message(service: Service) -> Message:
     cameras = list(dict.fromkeys([*service.cameras.names, *on_record(Store(service.journal.folder))]))
     return form_msg("system", Prompt(text, "\n".join(["Chat", *at_hand(service)]), {"camera": cameras}))
 
-# %% ../../../nbs/agents/chat/09_conversation.ipynb #49c03912
+# %% ../../../nbs/agents/chat/09_conversation.ipynb #89b26c32
 _RETELLING = {"what_happened", "when_seen", "how_many", "search_memory", "list_alerts", "search_knowledge"}
 
 
 def record_turn(journal: Journal, turn: Sequence[Message], cameras: Sequence[str]) -> None:
     "Remember `turn`, from the user's message to the answer. A failing store costs only the memory."
-    calls = [made for made, _ in calls_in(turn)]
+    calls, store = [made for made, _ in calls_in(turn)], Store(journal.folder)
     used, said = {made.name for made in calls}, " ".join([*map(text_of, turn), *(made.arguments for made in calls)])
     try:
-        about = named_in(text_of(turn[0]) if used & _RETELLING else said, [*cameras, *on_record(Store(journal.folder))])
+        about = named_in(text_of(turn[0]) if used & _RETELLING else said, [*cameras, *on_record(store)])
         about = about or list(cameras if "ask_image" in used else ())
         single = len(set(map(short_name, about))) <= 1
         text = f"The user said: {_quoted(turn[0])}"
         if single and not used & _RETELLING and turn[-1]["role"] == "assistant" and text_of(turn[-1]):
             text += f" The assistant answered: {_quoted(turn[-1])}"
-        journal.add(text, kind="conversation", camera=about[0] if about and single else None)
+        memory = Memory(0, journal.clock(), "conversation", text, about[0] if about and single else None)
+        with store.transaction() as db:
+            write_memory(db, journal.folder, memory, said=clipped(text_of(turn[0]), 1000))
     except LLMCamError as error:
         logging.getLogger("llmcam").warning("This conversation is not being kept. %s", error)
 

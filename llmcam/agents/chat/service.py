@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['NO_WATCH', 'Service']
 
-# %% ../../../nbs/agents/chat/02_service.ipynb #f10f3c89
-import itertools
+# %% ../../../nbs/agents/chat/02_service.ipynb #4593e76f
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -18,6 +17,7 @@ from ..watch.triggers import CameraPlan
 from ..watch.watch import Watch
 from ...base.background import broadcast
 from ...base.errors import LLMCamError
+from ...base.store import Store
 from ...base.words import clipped, counted
 from ...core.fn_to_schema import Tool
 from ...core.reports import Notification, Report, log_trouble
@@ -28,12 +28,19 @@ from ...memory.journal.journal import Journal
 from ...memory.knowledge.knowledge import KnowledgeBase
 from ...memory.workspace.workspace import Workspace
 
+# %% ../../../nbs/agents/chat/02_service.ipynb #29d52ecb
+def _number(watch: str | None = None, taken: int | None = None) -> int:
+    "The number of the watch with this id. If it has none, it gets `taken`, or else a new one."
+    with Store().transaction() as db:
+        known = db.execute("SELECT number FROM numbers WHERE watch = ?", (watch,)).fetchone()
+        return known[0] if known else db.execute("REPLACE INTO numbers VALUES (?, ?)", (taken, watch)).lastrowid or 0
+
 # %% ../../../nbs/agents/chat/02_service.ipynb #e5d76b4d
 def _line(number: int, each: Watch) -> str:
     state = f"{each.state}, {counted(each.sent, 'alert')}"
     return f"Watch {number} on {each.camera.name} ({state}): {each.plan or clipped(each.request, 100)}"
 
-# %% ../../../nbs/agents/chat/02_service.ipynb #875ba868
+# %% ../../../nbs/agents/chat/02_service.ipynb #05d09601
 _KEPT_ENDED = 20  # Ended watches that stay listed
 NO_WATCH = "work-cycle"  # In the outbox, the sender of a message that is no alert
 
@@ -56,7 +63,7 @@ class Service:
         self.journal, self.cameras = Journal(), Cameras(cameras, weights, cluster)
         self.watches: dict[int, Watch] = {}
         self.listeners: list[Callable[[int, Report], None]] = [lambda number, report: log_trouble(report)]
-        self._numbers, self._lock = itertools.count(1), threading.Lock()
+        self._lock = threading.Lock()
 
     @cached_property
     def labels(self) -> Sequence[str]:
@@ -73,18 +80,18 @@ class Service:
 
     def start(self, request: str, camera: str | None = None, plan: CameraPlan | None = None) -> int:
         "Start a watch, and give its number at once. With a `plan`, no model reads the request."
-        number, opened = next(self._numbers), self.cameras.get(camera)
+        opened, number = self.cameras.get(camera), _number()
         notify: Notify = [*self._urls, self._callback] if self._callback else self._urls
         tell = partial(broadcast, self.listeners, number)
-        self._add(number, start(request, plan, opened, notify, self.user_tools, self._model_as_given, tell))
-        return number
+        self._add(number, started := start(request, plan, opened, notify, self.user_tools, self._model_as_given, tell))
+        return _number(started.id, number)
 
     def resume_stored(self) -> None:
         "Go on with the watches that were interrupted."
         cameras = [self.cameras.get(name) for name in self.cameras.names]
         given: dict[str, Any] = {"notify": self._callback, "tools": self.user_tools, "model": self._model_as_given}
         for each in resume(cameras=cameras, cluster=self.cameras.cluster, on_report=lambda report: None, **given):
-            self._add(number := next(self._numbers), each)
+            self._add(number := _number(each.id), each)
             each.subscribe(partial(broadcast, self.listeners, number))
 
     def find(self, number: int) -> Watch:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TreeAgent']
 
-# %% ../../../nbs/agents/trees/03_agent.ipynb #e9de797a
+# %% ../../../nbs/agents/trees/03_agent.ipynb #8d648e62
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -27,9 +27,9 @@ from ...base.redaction import redact
 from ...base.settings import config
 from ...base.words import clipped, counted, listed
 from ...core.budget import Budget, Meter
+from ...core.events import Event
 from ...core.reading import check_tools
 from ...core.reports import Notification, Planned, State
-from ...core.waiter import Event
 from ...llm.model import Model
 from ...vision.camera import Camera
 from ...vision.scene import Scene
@@ -156,7 +156,7 @@ def _notification(
     message = words if event.text in words else f"{words} {event.text}".strip()
     return alert(replace(event, unchecked=unchecked), message, why)
 
-# %% ../../../nbs/agents/trees/03_agent.ipynb #acade3b4
+# %% ../../../nbs/agents/trees/03_agent.ipynb #2e285ea7
 class TreeAgent(CameraAgent):
     "Runs a tree until the camera ends, the limit is reached, or it is stopped."
 
@@ -167,6 +167,7 @@ class TreeAgent(CameraAgent):
         self.planned, triggers = _ground(root, self.monitor.domain, limit)
         check_tools(self.planned.plan, waiter.tools)
         self.meter = Meter(model, budget=Budget(config().budget.calls, config().budget.tokens))
+        self.meter.closed = self.over
         self.runtime = Runtime(notice=waiter.notice, wake=waiter.queue.changed.set, send=self._alert)
         self.runtime.model, self.runtime.spend = model, self.meter.spend
         self.root, self._runner = root, _TreeRunner(root, triggers, waiter.notice)

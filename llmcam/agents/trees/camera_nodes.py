@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Sighting', 'WaitQueue', 'WaitFor', 'wait_queues', 'Look', 'Notify']
 
-# %% ../../../nbs/agents/trees/02_camera_nodes.ipynb #7ec63c16
+# %% ../../../nbs/agents/trees/02_camera_nodes.ipynb #0bcf9107
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -24,8 +24,8 @@ from ..watch.questions import close_up
 from ..watch.triggers import CameraTrigger
 from ...base.errors import LLMCamError
 from ...base.words import listed, span
+from ...core.events import Event
 from ...core.fn_to_schema import Tool, as_tool
-from ...core.waiter import Event
 from ...llm.choose import choose_model
 from ...llm.vision import Vision
 from ...vision.drawing import jpeg

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Processor', 'Runtime', 'Step', 'SlowStep', 'attached', 'ready', 'fell_back', 'earlier', 'Ask', 'Use']
 
-# %% ../../../nbs/agents/trees/01_nodes.ipynb #eadfe9ff
+# %% ../../../nbs/agents/trees/01_nodes.ipynb #efd70866
 import logging
 import re
 import time
@@ -24,29 +24,33 @@ from ...base.background import in_background
 from ...base.errors import LLMCamError, one_line, suggest
 from ...base.redaction import redact
 from ...base.words import clipped, span
+from ...core.events import Event
 from ...core.fc import form_msg
 from ...core.fn_to_schema import Tool, as_tool
 from ...core.reports import State
-from ...core.waiter import Event
 from ...llm.choose import choose_model
 from ...llm.model import Message, Model, text_of
 from ...llm.vision import Spend
 from ...vision.scene import Scene
 
-# %% ../../../nbs/agents/trees/01_nodes.ipynb #bbbbf83e
+# %% ../../../nbs/agents/trees/01_nodes.ipynb #db7bed62
+def _log(state: State, message: str, name: str) -> None:
+    logging.getLogger("llmcam").warning("%s", message)
+
+
 @dataclass
 class Runtime:
     "What a routine provides to its steps."
 
     model: Model | None = None
     spend: Spend = lambda ask: ask()  # noqa: E731
-    notice: Callable[[State, str], None] = lambda state, message: logging.getLogger("llmcam").warning("%s", message)  # noqa: E731
+    notice: Callable[[State, str, str], None] = _log  # Takes a state, a message, and the step's name
     wake: Callable[[], None] = lambda: None  # noqa: E731
     send: Callable[[str, Event | None, bool], None] | None = None  # Takes words, their event, and "unchecked"
     scene: Scene | None = None  # The present one
     present: frozenset[int] | None = None  # The ids in view; None while that is in doubt
 
-# %% ../../../nbs/agents/trees/01_nodes.ipynb #0814d48b
+# %% ../../../nbs/agents/trees/01_nodes.ipynb #595591ec
 _KEY = re.compile(r"\{([A-Za-z_/][\w/.]*)\}")
 
 
@@ -87,9 +91,9 @@ class Step(Behaviour):
         "Report the first failure, and the first success after it."
         self.feedback_message = redact(one_line(error)) if error else ""
         if error and not self._failing:
-            self._runtime.notice("tool_down", f"The step [{self.name}] failed: {self.feedback_message}")
+            self._runtime.notice("tool_down", f"The step [{self.name}] failed: {self.feedback_message}", self.name)
         elif self._failing and not error:
-            self._runtime.notice("tool_up", f"The step [{self.name}] works again.")
+            self._runtime.notice("tool_up", f"The step [{self.name}] works again.", self.name)
         self._failing = error is not None
 
 # %% ../../../nbs/agents/trees/01_nodes.ipynb #178d9dc7

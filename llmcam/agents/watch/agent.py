@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ContextFinder', 'alert', 'CameraAgent']
 
-# %% ../../../nbs/agents/watch/08_agent.ipynb #48b70eac
+# %% ../../../nbs/agents/watch/08_agent.ipynb #a1f6394d
 import logging
 import uuid
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ from ...base.settings import config, home
 from ...base.words import clipped
 from ...core.agent import Agent
 from ...core.budget import Budget
+from ...core.events import Event
 from ...core.fc import form_msgs
 from ...core.fn_to_schema import Tool, function_schema
 from ...core.prompts import Context
 from ...core.reports import Notification
-from ...core.waiter import Event
 from ...llm.model import Model
 from ...llm.vision import Vision
 from ...memory.journal.journal import Journal
@@ -79,7 +79,7 @@ def alert(event: Event, message: str, why: str) -> Notification:
         logging.getLogger("llmcam").warning("%s", error)
     return Notification(uuid.uuid4().hex, event.t, event.time, message, snapshot, event.unchecked, why)
 
-# %% ../../../nbs/agents/watch/08_agent.ipynb #07299792
+# %% ../../../nbs/agents/watch/08_agent.ipynb #e5953ab8
 class CameraAgent(Agent):
     "A sub-agent that watches a camera."
 
@@ -96,7 +96,8 @@ class CameraAgent(Agent):
         self.meter.budget = Budget(config().budget.calls, config().budget.tokens) if paid else None
 
     def _confirm(self, image: np.ndarray, question: str) -> bool:
-        return self._vision.confirm(jpeg(image, 768), question, self.meter.spend)
+        with self.meter.within(self.patience):
+            return self._vision.confirm(jpeg(image, 768), question, self.meter.spend)
 
     def _ask(self, question: str) -> str:
         "Ask about the event's picture."

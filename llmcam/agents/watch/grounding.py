@@ -109,7 +109,7 @@ def _part(name: str) -> Zone | None:
     ]
     return PARTS.get(" ".join(words)) or PARTS.get(" ".join([*words, "half"]))
 
-# %% ../../../nbs/agents/watch/02_grounding.ipynb #3ea44329
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #e01a276c
 class Grounding(Domain):
     "What one camera can be asked about."
 
@@ -121,7 +121,7 @@ class Grounding(Domain):
 
     def zone(self, name: str) -> Zone | None:
         "The named zone, or part of the frame, that `name` stands for."
-        known = {_bare(key): zone for key, zone in self.zones.items()}
+        known = {_bare(key): zone for key, zone in dict(self.zones).items()}  # Another thread may be drawing one.
         return self.zones.get(name) or known.get(_bare(name)) or _part(name)
 
     def zone_facts(self) -> list[str]:

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Monitor']
 
-# %% ../../../nbs/agents/watch/07_monitor.ipynb #93d2d66e
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #055ffbc6
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 
 import numpy as np
@@ -21,11 +21,13 @@ from .grounding import Grounding
 from .questions import Answered, Confirmed, Question
 from .triggers import CameraPlan, CameraTrigger
 from ...base.errors import LLMCamError
+from ...core.events import Event
 from ...core.fn_to_schema import Tool
 from ...core.plan import Trigger
-from ...core.waiter import Event, Sensor, Waiter
+from ...core.waiter import Sensor, Waiter
 from ...vision.camera import Camera
 from ...vision.scene import Scene
+from ...vision.zones import Zone
 
 # %% ../../../nbs/agents/watch/07_monitor.ipynb #ec4eb57f
 _QUESTIONS_A_MINUTE = 40
@@ -66,7 +68,7 @@ class _QuestionQueue:
             self._waiter.notice("unanswered", f'Something may be missed: "{question.text}" went unanswered. {why}')
         self._unanswered = now
 
-# %% ../../../nbs/agents/watch/07_monitor.ipynb #638a350c
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #580eac44
 class _UnconfirmedEvents:
     "Events that wait for a picture to ask about."
 
@@ -77,21 +79,20 @@ class _UnconfirmedEvents:
     def add(self, event: Event) -> None:
         self._waiting.setdefault(event.trigger, (event, False))
 
-    def see(self, scene: Scene) -> None:
+    def see(self, t: float, scene: Scene) -> None:
         while self._waiting and scene.frame:
             _, (event, second) = self._waiting.popitem()
             text = getattr(event.trigger, "question", "")
-            self._ask(Question(text, scene.frame.image, lambda: True, partial(self._hear, event, text, second, scene)))
+            sure = replace(event, t=t, time=scene.time, text=f'{event.text} "{text}" Yes', evidence=Evidence(scene))
+            self._ask(Question(text, scene.frame.image, lambda: True, partial(self._hear, event, sure, second)))
 
-    def _hear(self, event: Event, question: str, second: bool, scene: Scene, yes: bool) -> None:
+    def _hear(self, event: Event, sure: Event, second: bool, yes: bool) -> None:
         if yes and second:
-            text = f'{event.text} "{question}" Yes'
-            t = event.t + (scene.time - event.time).total_seconds()
-            self._put(replace(event, t=t, time=scene.time, text=text, evidence=Evidence(scene)))
+            self._put(sure)
         elif yes:
             self._waiting[event.trigger] = event, True
 
-# %% ../../../nbs/agents/watch/07_monitor.ipynb #05ca3211
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #3d0d4d9f
 class Monitor(Sensor):
     "Checks a plan against a camera."
 
@@ -103,14 +104,17 @@ class Monitor(Sensor):
         ask: Callable[[np.ndarray, str], bool],  # Puts a yes/no question about a picture to a vision model
         tools: Sequence[Tool] = (),  # The user's own
     ):
+        super().__init__()
         self.camera, self.domain = camera, Grounding(camera.labels, camera.zones, camera.name)
-        self.waiter = Waiter(tools, self)
+        self.waiter, self.live = Waiter(tools, self), not camera.stepped
         self.scene: Scene | None = None  # The last one whose events are all queued
         self.lock = threading.RLock()  # Held while a scene is checked
         self._queue = _QuestionQueue(ask, self.waiter)
         self._unconfirmed = _UnconfirmedEvents(self._queue.put, self.waiter.put)
         self._triggers: list[CameraTrigger] | None = None
-        self._conditions: dict[CameraTrigger, Condition] = {}
+        self._conditions: dict[tuple[CameraTrigger, Zone | None], Condition] = {}
+        self._zones: list[str] = []  # The camera's zones that the plan uses
+        self._zero: float | None = None  # The camera's `t` when the plan was armed
         self._told: Scene | None = None  # The last scene whose troubles are known to the user
 
     @property
@@ -119,15 +123,20 @@ class Monitor(Sensor):
         return bool(self._queue.questions)
 
     def now(self) -> tuple[float, datetime]:
-        now = self.camera.latest.time if self.camera.stepped and self.camera.latest else datetime.now(UTC)
-        return (now - (self.waiter.started or now)).total_seconds(), now
+        scene, zero = self.camera.latest, self._zero
+        if self.live or scene is None:
+            t, now = super().now()
+            return t * (zero is not None), now
+        return 0.0 if zero is None else round(scene.t - zero, 6), scene.time
 
-    def start_clock(self) -> None:
-        if self.camera.stepped and self.camera.latest is None:
-            self.camera.step()
+    def start_clock(self, t: float) -> None:
+        scene = self.camera.latest or (None if self.live else self.camera.step())
+        super().start_clock(t)
+        self._zero = scene.t if scene else 0.0
 
     def arm(self, plan: CameraPlan) -> None:
         first, self._triggers = self._triggers is None, [t for t in plan.triggers if t.event not in ("every", "value")]
+        self._zones = [trigger.zone for trigger in plan.triggers if trigger.zone in self.camera.zones]
         if first:
             self.scene = self.camera.latest
             self.camera.subscribe(self._see)
@@ -154,8 +163,7 @@ class Monitor(Sensor):
     def close(self) -> None:
         self.camera.unsubscribe(self._see)
 
-    def _condition(self, trigger: CameraTrigger) -> Condition:
-        zone = self.domain.zone(trigger.zone) if trigger.zone else None
+    def _condition(self, trigger: CameraTrigger, zone: Zone | None) -> Condition:
         if trigger.question and not trigger.labels:
             return Answered(trigger, zone, self._queue.put)
         state = condition(trigger, zone)
@@ -164,24 +172,27 @@ class Monitor(Sensor):
         return Confirmed(state, self._queue.put) if trigger.question else state
 
     def _see(self, scene: Scene | None) -> None:
-        if scene is None:
-            self.waiter.ended = self.waiter.ended or self.camera.ended
+        removed = [f"its zone {name!r} was removed" for name in self._zones if name not in self.camera.zones]
+        if scene is None or removed:
+            self.waiter.ended = self.waiter.ended or next(iter(removed), self.camera.ended)
             self.waiter.queue.changed.set()
             return
-        for notice in troubles(self.now()[0], self.camera.name, self._told, scene):
-            self.waiter.listener(notice)
+        t = self.now()[0]
+        for notice in troubles(t, self.camera.name, self._told, scene):
+            self.waiter.notice(notice.state, notice.message)
         with self.lock:
-            on_duty = self.waiter.on_duty(scene.time)
-            active = [trigger for trigger in self._triggers or () if on_duty or trigger.stops]
-            self._conditions = {t: self._conditions.get(t) or self._condition(t) for t in active}
+            on_duty = self.waiter.on_duty(t, scene.time)
+            active = [
+                (x, self.domain.zone(x.zone) if x.zone else None) for x in self._triggers or () if on_duty or x.stops
+            ]
+            self._conditions = {key: self._conditions.get(key) or self._condition(*key) for key in active}
             if scene.usable:
-                self._check(scene)
+                self._check(t, scene)
             self.scene = self._told = scene
 
-    def _check(self, scene: Scene) -> None:
-        t = max(0, (scene.time - (self.waiter.started or scene.time)).total_seconds())
-        for trigger, state in self._conditions.items():
+    def _check(self, t: float, scene: Scene) -> None:
+        for (trigger, _), state in self._conditions.items():
             for hit in state.see(scene):
                 evidence = Evidence(hit.scene or scene, tuple(thing.id for thing in hit.things), state.presence.zone)
                 self.waiter.put(Event(t, scene.time, trigger, hit.text, evidence))
-        self._unconfirmed.see(scene)
+        self._unconfirmed.see(t, scene)

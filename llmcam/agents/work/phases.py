@@ -6,9 +6,7 @@
 __all__ = ['energy_left', 'renewal', 'CycleState', 'read_messages', 'check_cameras', 'run_attempt', 'digest_due', 'think',
            'send_digest', 'update_sleep']
 
-# %% ../../../nbs/agents/work/04_phases.ipynb #76aea1af
-import json
-import re
+# %% ../../../nbs/agents/work/04_phases.ipynb #687d04ff
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -24,6 +22,7 @@ from ..watch.coverage import HEARTBEAT, Period, read_spans
 from .attempts import RECALLING, Attempt
 from .log import WorkLog, digest
 from ...base.errors import LLMCamError
+from ...base.store import Store
 from ...base.times import interval
 from ...base.words import clipped, counted
 from ...core.budget import Meter
@@ -78,15 +77,14 @@ class CycleState(BaseModel):
         except (OSError, ValidationError):
             raise LLMCamError(f"{path} is damaged or from a newer llmcam. Move it aside to start afresh.") from None
 
-# %% ../../../nbs/agents/work/04_phases.ipynb #eb002a5d
-_SAID = r'The user said: ("(?:[^"\\]|\\["\\])*")'
+# %% ../../../nbs/agents/work/04_phases.ipynb #0542810d
 _READ_ONLY = {"look", "ask_image", "list_watches", "search_knowledge", *RECALLING}
 
 
-def _unhandled(memory: Memory, conversation: Sequence[Message]) -> str | None:
+def _unhandled(store: Store, memory: Memory, conversation: Sequence[Message]) -> str | None:
     "The user's words in `memory`, if there may be more to do about them."
-    said, asked = re.match(_SAID, memory.text), ""
-    words = json.loads(said[1], strict=False) if said else ""
+    rows, asked = store.rows("SELECT said FROM memories WHERE id = ?", memory.id), ""
+    words = rows[0]["said"] if rows else None
     for message in conversation:
         asked = text_of(message) if message["role"] == "user" else asked
         tools = [made.name for made, _ in calls_in([message])]
@@ -109,7 +107,7 @@ def _classify(model: Model, words: str) -> str:
     "`_TASK`, `_FACT`, or 'chat'."
     return ask(model, _QUESTION, _EXAMPLES, clipped(words, 400), f"{_TASK}|{_FACT}|chat", task="Sort")
 
-# %% ../../../nbs/agents/work/04_phases.ipynb #33dba5ae
+# %% ../../../nbs/agents/work/04_phases.ipynb #051c9f6f
 _DAY, _BATCH, _FILING = timedelta(days=1), 5, 300  # Messages in a round; seconds to wait for an article
 
 
@@ -120,7 +118,7 @@ def read_messages(assistant: Assistant, log: WorkLog, meter: Meter, state: Cycle
     for memory in sorted(new, key=lambda memory: memory.id)[:_BATCH]:
         if _spare(meter, now) <= 0:
             return
-        words, calls = _unhandled(memory, assistant.messages), meter.calls
+        words, calls = _unhandled(log.store, memory, assistant.messages), meter.calls
         try:
             if words:
                 _save_message(words, _classify(meter, words), memory, assistant.workspace, log, meter)

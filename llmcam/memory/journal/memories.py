@@ -56,7 +56,7 @@ def _checked_time(time: datetime) -> str:
         raise LLMCamError(f"A time is a datetime, not a {type(time).__name__}. Give one like datetime(2026, 3, 14, 9).")
     return utc(time)
 
-# %% ../../../nbs/memory/journal/01_memories.ipynb #7a07f01f
+# %% ../../../nbs/memory/journal/01_memories.ipynb #2aec3dae
 def _text_id(db: sqlite3.Connection, text: str) -> int | None:
     if known := db.execute("SELECT id FROM texts WHERE text = ?", (text,)).fetchone():
         return known[0]
@@ -69,15 +69,15 @@ class Forgotten(LLMCamError):
     "A memory that was to be cited is not in the journal."
 
 
-def write_memory(db: sqlite3.Connection, folder: Path, memory: Memory) -> int:
-    "Add `memory` to the store in `folder`, and return the id that it is given."
+def write_memory(db: sqlite3.Connection, folder: Path, memory: Memory, said: str | None = None) -> int:
+    "Add `memory` to the store in `folder`, with what the user `said` in it. Returns the id that it is given."
     _check_kind(memory.kind)
     if not isinstance(memory.text, str) or not (text := storable(memory.text).strip()[:10_000]):
         raise LLMCamError("A memory needs some text. Say what to remember.")
     picture = memory.picture and portable(memory.picture, folder)
-    camera, label = (name and storable(name) for name in (memory.camera, memory.label))
-    values = _checked_time(memory.time), memory.kind, _text_id(db, text), camera, label, picture
-    id = db.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
+    camera, label, said = (words and storable(words) for words in (memory.camera, memory.label, said))
+    values = _checked_time(memory.time), memory.kind, _text_id(db, text), camera, label, picture, said
+    id = db.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid or 0
     for cited in set(memory.cites):
         if cited >= id or not db.execute("SELECT 1 FROM memories WHERE id = ?", (cited,)).fetchone():
             raise Forgotten(f"There is no memory {cited} to cite. It may have been forgotten: look it up again.")
@@ -152,13 +152,14 @@ def _delete_messages(db: sqlite3.Connection, before: datetime | None, camera: st
     params = {"before": before and utc(before), "camera": camera and storable(camera)}
     return [row[0] for row in db.execute(sql, params)]
 
-# %% ../../../nbs/memory/journal/01_memories.ipynb #4917113a
+# %% ../../../nbs/memory/journal/01_memories.ipynb #381c0f70
 def _delete_watching(db: sqlite3.Connection, before: datetime | None, camera: str | None) -> None:
     "Delete the record of what was watched, so that the time counts as not watched."
     which = "(?2 IS NULL OR camera = ?2)"
     for statement in (
         f"""DELETE FROM watches WHERE ended NOT NULL AND created < ?1 AND {which}
             AND id NOT IN (SELECT watch FROM messages)""",
+        f"DELETE FROM events WHERE time < ?1 AND watch IN (SELECT id FROM watches WHERE {which})",
         f"DELETE FROM spans WHERE until < ?1 AND {which}",
         f"UPDATE spans SET since = ?1 WHERE since < ?1 AND {which}",
     ):

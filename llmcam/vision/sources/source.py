@@ -173,10 +173,7 @@ class Photo(Source):
             raise EOFError("the file ended")
         return self._image
 
-# %% ../../../nbs/vision/sources/02_source.ipynb #653d8f84
-os.environ.setdefault("OPENCV_VIDEOIO_MSMF_ENABLE_HW_TRANSFORMS", "0")
-
-
+# %% ../../../nbs/vision/sources/02_source.ipynb #941e4872
 def capture(source: int | str) -> cv2.VideoCapture:
     "OpenCV's reader of a webcam or a file, which may have failed to open."
     if "OPENCV_LOG_LEVEL" not in os.environ:

@@ -24,7 +24,7 @@ from llmcam.vision.tracking.tracks import (
     similarity,
 )
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #9b3e8200
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #4bfc46a6
 _STRONG = 0.35  # The confidence that can start a track
 _NEVER = 1e3
 
@@ -48,7 +48,7 @@ def _cost(track: Track, found: Detection, colours: np.ndarray, seen: float) -> f
     reach = stride * max(wide, 0.3 * high), stride * max(high, 0.5 * wide)
     distance = min(_distance(found.box, predicted, reach), _distance(found.box, track.box, reach) + 0.2)
     growth = abs(math.log(found_height / height))
-    if distance > 1 or (growth > 0.9 and not shared(track.box, found.box)):
+    if distance > 1 or (growth > 0.9 and not shared(track.box, found.box) and not at_edge(track.box)):
         return _NEVER
     colour_change = float(np.abs(track.colours - colours).mean())
     if (
