@@ -72,7 +72,7 @@ def named_cameras(arguments: Sequence[str]) -> dict[str, str]:
         cameras[name] = source
     return cameras
 
-# %% ../../nbs/app/02_commands.ipynb #4386efd2
+# %% ../../nbs/app/02_commands.ipynb #c13e0a2e
 def follow(terminal: Terminal, watches: Sequence[Watch]) -> int:
     "Wait for `watches` to end. Gives the exit status."
     status, resumable = None, False
@@ -101,7 +101,7 @@ def follow(terminal: Terminal, watches: Sequence[Watch]) -> int:
         return 1
     return 0 if all(each.plan for each in watches) else 2
 
-
+# %% ../../nbs/app/02_commands.ipynb #d199bed8
 def _deliver(terminal: Terminal, watches: Sequence[Watch]) -> None:
     if outbox().flush(2):
         terminal.say("Sending", "Trying for up to 30 s. Ctrl-C leaves the rest for the next run.", aside=True)

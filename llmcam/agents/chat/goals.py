@@ -28,7 +28,7 @@ from ...memory.workspace.todos import Todos
 from ...memory.workspace.workspace import Workspace
 from ...vision.camera import Camera
 
-# %% ../../../nbs/agents/chat/07_goals.ipynb #14ca223f
+# %% ../../../nbs/agents/chat/07_goals.ipynb #b11267e2
 _MAX_WATCHES, _STARTING = 12, 120  # In one goal; seconds to wait for one to start
 
 
@@ -54,7 +54,7 @@ def _start(service: Service, goal_plan: GoalPlan, plans: Sequence[CameraPlan], n
         undo.pop_all()
     return watches
 
-
+# %% ../../../nbs/agents/chat/07_goals.ipynb #cb8f5c01
 def _stop(service: Service, ids: Collection[str]) -> None:
     "End these watches, and see that none of them is resumed."
     for watch in service.watches.values():

@@ -42,7 +42,7 @@ def _overview(scope: Scope) -> list[str]:
     lines = [_line(memory, scope.now) for memory in sorted(latest, key=lambda memory: memory.time)]
     return [opening, "The latest:", *lines] if lines else [opening]
 
-# %% ../../../nbs/agents/chat/04_recall.ipynb #83ceee99
+# %% ../../../nbs/agents/chat/04_recall.ipynb #1b2ec820
 _KINDS = {"came": ["arrival"], "left": ["departure"], "seen": ["arrival", "departure", "status"]}
 
 
@@ -65,7 +65,7 @@ def _sighting(scope: Scope, labels: Sequence[str], event: str, first: bool) -> s
     verb = "came into view of" if event == "came" else "left the view of"
     return f"The {which} {memory.label} {verb} {where}.{among}"
 
-
+# %% ../../../nbs/agents/chat/04_recall.ipynb #a2ecd809
 def _when(scope: Scope, labels: Sequence[str], named: bool, event: str, first: bool) -> list[str]:
     for group in [label for label in labels if named or label in MOVERS], labels:  # Furniture comes second
         if group and (found := _sighting(scope, group, event, first)):

@@ -48,7 +48,7 @@ def _in_words(node: Behaviour) -> str:
             return joint.join(parts)
     return f"{node.name}: {', '.join(parts)}" if parts else node.name
 
-# %% ../../../nbs/agents/trees/03_agent.ipynb #56e6597b
+# %% ../../../nbs/agents/trees/03_agent.ipynb #37c7d222
 class _TreePlan(CameraPlan):
     steps: str = ""
 
@@ -62,7 +62,7 @@ class _TreePlan(CameraPlan):
             raise LLMCamError(f"max_notifications must be a whole number from 1, or None, and not {limit!r}.")
         return self.model_copy(update={"max_notifications": limit})
 
-
+# %% ../../../nbs/agents/trees/03_agent.ipynb #4033ed71
 def _ground(
     root: Behaviour, grounding: Grounding, limit: int | None
 ) -> tuple[Planned, dict[WaitFor, Sequence[CameraTrigger]]]:

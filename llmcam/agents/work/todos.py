@@ -55,7 +55,7 @@ def _watches_ending(todo: Todo, log: WorkLog) -> str | None:
     served = [row["sent"] or _ran_out(row["progress"], log.journal.clock()) for row in rows]
     return "done" if served and all(served) else "dropped"
 
-# %% ../../../nbs/agents/work/03_todos.ipynb #43550f5f
+# %% ../../../nbs/agents/work/03_todos.ipynb #ec920091
 def _cameras_of(attempt: Attempt, log: WorkLog) -> list[str]:
     said, names = " ".join(f"{use.camera} {use.result}" for use in attempt.uses), log.service.cameras.names
     return named_in(said, names) or (names if attempt.uses and len(names) == 1 else [])
@@ -70,7 +70,7 @@ def _sources_of(attempt: Attempt, log: WorkLog) -> list[int]:
     oldest = [log.journal.find(camera=name, limit=1) or [log.add(f"Used {name}.", camera=name)] for name in cameras]
     return [found[0].id for found in oldest]
 
-
+# %% ../../../nbs/agents/work/03_todos.ipynb #06ba7590
 def _watches_of(attempt: Attempt, log: WorkLog) -> list[str]:
     newest: dict[tuple[str, str], str] = {}
     for watch in log.service.watches.values():
