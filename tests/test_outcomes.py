@@ -73,6 +73,14 @@ def test_a_claim_to_have_sent_is_no_decision(wrong):
     assert [alert.unchecked for alert in running.notifications] == [True] * 3
 
 
+def test_an_action_is_no_closer_look():
+    def lamp():
+        """Switch the lamp on."""
+
+    model = ScriptedModel(plan(actions=["lamp"]), call("lamp"), "Sent!")
+    assert watch("Visitors.", Storyboard(visits(1)), model=model, tools=[lamp]).wait(60).notifications == 1
+
+
 def test_words_after_a_closer_look_are_a_reason_to_pass():
     def expected() -> bool:
         """Whether a visitor is expected."""
@@ -121,6 +129,12 @@ def test_the_model_can_only_tighten_a_limit(limits, looser, alerts):
     assert watch("Visitors.", Storyboard(visits(6)), model=model).wait(60).notifications == alerts
 
 
+def test_a_plan_that_keeps_changing_makes_few_notices():
+    model = ScriptedModel(*(plan(condition=f"if it is visitor {n}") for n in range(11)))
+    watch("Visitors.", Storyboard(visits(10)), model=model).wait(60)
+    assert [entry.report.state for entry in outbox().history()] == ["plan_changed"] * 3
+
+
 def test_the_model_cannot_drop_a_stop_rule_but_the_user_can():
     model = ScriptedModel(plan(PERSON_APPEARS, DOG_APPEARS | {"stops": True}, max_notifications=2), [plan(), SENDS])
     with started(camera := Live(), model) as running:
@@ -158,6 +172,40 @@ def test_a_tool_that_hangs_is_waited_for_once(hurried, hang):
     model, reports = ScriptedModel(plan(), then=[call("lamp"), SENDS]), []
     running = watch("Visitors.", Storyboard(visits(6)), model=model, tools=[lamp], on_report=reports.append)
     assert (running.wait(50).notifications, len(hang.calls), states(reports)) == (6, 1, ["tool_down"])
+
+
+def test_a_tool_that_uses_up_the_time_is_named(hurried, hang):
+    def lamp():
+        """Switch the lamp on."""
+        hang()
+
+    model, reports = ScriptedModel(plan(), call("lamp")), []
+    watch("Visitors.", Storyboard(visits(1)), model=model, tools=[lamp], on_report=reports.append).wait(50)
+    assert "lamp gave no result" in str(reports[1]) and reports[2].unchecked
+
+
+def test_a_listener_may_stop_its_watch_at_a_notice(caplog):
+    running = started(camera := Live(), scripted(), on_report=lambda report: states([report]) and running.stop())
+    camera.show(blind="it is dark")
+    assert running.wait(60).reason == "it was stopped" and "still behind" not in caplog.text
+
+
+def test_a_store_that_is_locked_does_not_stop_the_camera(caplog):
+    with started(camera := Live(), scripted()) as running:
+        with Store().transaction():
+            camera.visit()
+            camera.visit()
+        until(lambda: running.sent == 2)
+    assert "Storing an event has taken" in caplog.text and "locked" not in caplog.text
+
+
+def test_a_result_that_is_no_valid_text_can_be_stored():
+    def newest():
+        """The newest file."""
+        return "caf\udce9.jpg"
+
+    model = scripted({"event": "value", "tool": "newest"}, max_notifications=1)
+    assert started(Live(), model, tools=[newest]).wait(60).notifications == 1
 
 
 def test_a_sender_that_hangs_is_reported_and_not_repeated(hurried, hang, caplog):
@@ -221,9 +269,8 @@ def interrupted_with_three_waiting(hang):
 def test_events_that_wait_survive_a_restart(hang):
     interrupted_with_three_waiting(hang)
     [again] = resume(model=ScriptedModel(then=SENDS), cameras=[Live()])
-    until(lambda: again.sent == 3)
-    assert all(alert.snapshot.is_file() for alert in again.notifications)
-    assert Store().rows("SELECT * FROM events") == []
+    until(lambda: not Store().rows("SELECT id FROM events"))
+    assert [alert.snapshot.is_file() for alert in again.notifications] == [True] * 3
     again.stop()
 
 

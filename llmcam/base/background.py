@@ -45,15 +45,20 @@ def broadcast(listeners: Iterable[Callable[..., object]], *news: Any) -> None:
         except Exception as error:
             logging.getLogger("llmcam").error("A listener failed: %s", redact(one_line(error)))
 
-# %% ../../nbs/base/09_background.ipynb #b90fb9e0
+# %% ../../nbs/base/09_background.ipynb #304c8be2
 class Relay:
     "`listener`, with a limit on how long its caller waits."
 
-    def __init__(self, listener: Callable[[Any], object], patience: float = 2):
-        self._listener, self._patience, self._lock = listener, patience, threading.Lock()
+    def __init__(self, listener: Callable[[Any], object], name: str = "A listener", patience: float = 2):
+        self._listener, self._name, self._patience, self._lock = listener, name, patience, threading.Lock()
         self._waiting: deque[tuple[Context, Any, threading.Event]] = deque(maxlen=1000)
         self._thread: threading.Thread | None = None
         self._behind = False
+
+    @property
+    def inside(self) -> bool:
+        "Whether the code that asks was called by the listener."
+        return self._thread is threading.current_thread()
 
     def __call__(self, news: Any) -> threading.Event:
         "Pass `news` on. The result is set once the listener has had it."
@@ -62,12 +67,11 @@ class Relay:
             if self._thread is None:
                 self._thread = threading.Thread(target=self._drain, name="llmcam listener", daemon=True)
                 self._thread.start()
-            waits = not self._behind and self._thread is not threading.current_thread()
+            waits = not (self._behind or self.inside)
         if waits and not heard.wait(self._patience):
             self._behind = True
-            logging.getLogger("llmcam").warning(
-                "A listener has taken over %g s. Alerts go on without it.", self._patience
-            )
+            late = f"{self._name} has taken over {self._patience:g} s."
+            logging.getLogger("llmcam").warning("%s The watch goes on without waiting for it.", late)
         return heard
 
     def _drain(self) -> None:

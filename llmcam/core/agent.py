@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['current_agent', 'Agent']
 
-# %% ../../nbs/core/12_agent.ipynb #31df25e1
+# %% ../../nbs/core/12_agent.ipynb #84f9ab1c
 import logging
 import threading
 import time
@@ -29,7 +29,7 @@ from .fn_to_schema import Tool, as_tools, function_schema
 from .plan import DAYS, no_looser
 from .prompts import LOOK, READ_OR_LOOK, Context, PromptBuilder, ShortPrompt, take_turn
 from .reading import new_plan, planning_prompt, read_request, tool_choices, wait_for_tool
-from .reports import Declined, Listener, Passed, Replanned, Report, Stopped, log_trouble
+from .reports import Declined, Listener, Passed, Report, Stopped, log_trouble
 from .waiter import Waiter
 from ..llm.choose import choose_model
 from ..llm.local.calls import parameters_of
@@ -78,7 +78,7 @@ def _stop(agent: "Agent", tool: Tool, /, *args: Any, **arguments: Any) -> Any:
     agent.end("the sub-agent decided that it is done")
     return tool.call(*args, **arguments)
 
-# %% ../../nbs/core/12_agent.ipynb #49a27ec9
+# %% ../../nbs/core/12_agent.ipynb #fd4171d8
 def _let_pass(agent: "Agent", reason: str = "") -> str:
     "Do not notify this time."
     agent.decided.add("pass")
@@ -91,7 +91,9 @@ def _wait_for(agent: "Agent", /, **fields: Any) -> str:
     plan = new_plan(agent.waiter.sensor.domain, fields, before)
     planned = agent.waiter.arm(no_looser(plan, before) if woken and before else plan)
     if planned.plan != before:  # To repeat the plan decides nothing.
-        agent.report(Replanned(planned.plan, planned.notes) if woken else planned)
+        agent.report(planned)
+        if woken:
+            agent.waiter.notice("plan_changed", f"The watch has changed its own plan: {planned}")
         agent.decided.add("wait")
     return str(planned)
 
@@ -141,9 +143,16 @@ def _report_failures(agent: "Agent", messages: Sequence[Message]) -> None:
             agent.failing.add(name)
             agent.waiter.notice("tool_down", f"{name} failed: {result.reason}", name)
 
-# %% ../../nbs/core/12_agent.ipynb #cb0f36a8
+# %% ../../nbs/core/12_agent.ipynb #9a4bda73
+def _looked_closer(messages: Sequence[Message], tools: Sequence[Tool], actions: Sequence[str]) -> bool:
+    calls, looking = calls_in(messages), {tool.name for tool in tools if tool.role in (None, "own")}
+    if any(isinstance(result, Failure) or made.name in actions for made, result in calls):
+        return False
+    return any(made.name in looking for made, _ in calls)
+
+# %% ../../nbs/core/12_agent.ipynb #054c4c4c
 def _turn(agent: "Agent", task: str, tools: Sequence[Tool]) -> str | None:
-    "Gives the model's last words, if it came to them by using its tools, and no call failed."
+    "Gives the model's last words, if they can stand as a reason to let the event pass."
     event, plan = agent.event, agent.waiter.plan
     context = agent.look_up(agent.prompts.request, event) if event else Context()
     facts = [f"Plan: {plan.words()}"] if plan else []
@@ -153,14 +162,15 @@ def _turn(agent: "Agent", task: str, tools: Sequence[Tool]) -> str | None:
     def decided() -> bool:
         return agent.over.is_set() or bool(agent.decided if event else agent.waiter.plan)
 
-    words = take_turn(messages, tools, agent.meter, decided, remind=event is not None)
-    if plan and "notify" in agent.decided and not agent.closed:
-        _finish_actions(agent, plan.actions, messages)
-    agent.prompts.remember(event.text if event else "", messages)
-    _report_failures(agent, messages)
-    calls, looked = calls_in(messages), {tool.name for tool in tools if tool.role in (None, "own")}
-    sound = any(made.name in looked for made, _ in calls) and not any(isinstance(end, Failure) for _, end in calls)
-    return words if sound else None
+    actions = plan.actions if plan else ()
+    try:
+        words = take_turn(messages, tools, agent.meter, decided, remind=event is not None)
+        if "notify" in agent.decided and not agent.closed:
+            _finish_actions(agent, actions, messages)
+    finally:
+        agent.prompts.remember(event.text if event else "", messages)
+        _report_failures(agent, messages)
+    return words if _looked_closer(messages, tools, actions) else None
 
 # %% ../../nbs/core/12_agent.ipynb #90d124c1
 def _send_unchecked(agent: "Agent", event: Event) -> None:

@@ -43,7 +43,7 @@ class _Probe:
             if wait([in_background("llmcam probe", self._ask)], 5).done:  # Even a refusal holds nothing up.
                 self.over = True
 
-# %% ../../nbs/core/06_budget.ipynb #76ad8b43
+# %% ../../nbs/core/06_budget.ipynb #3fb57379
 _DAY = 86400
 
 
@@ -107,7 +107,8 @@ class Meter(Model):
         job = in_background("llmcam model", run := partial(self._run, ask))
         if wait([job], deadline - time.monotonic()).done:
             return job.result()
-        self._probe = _Probe(run, self.closed)
+        if not self._probe or self._probe.over:
+            self._probe = _Probe(run, self.closed)
         remedy = "If it is only slow, raise models.deadline in the settings."
         raise ModelError(f"It did not answer in time, so alerts go out unchecked until it does. {remedy}")
 

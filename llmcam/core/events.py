@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['Event', 'EventQueue']
 
-# %% ../../nbs/core/09_events.ipynb #ad062fd0
+# %% ../../nbs/core/09_events.ipynb #eb3d4d6b
 import threading
-import time
 import uuid
 from collections import deque
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from time import monotonic
 from typing import Any
 
 from .plan import Trigger
 
-# %% ../../nbs/core/09_events.ipynb #e835a081
+# %% ../../nbs/core/09_events.ipynb #3de26967
 @dataclass(frozen=True)
 class Event:
     "A trigger fired."
@@ -29,9 +29,9 @@ class Event:
     doubtful: bool = False  # Code could not check all of it, so the model has to judge
     unchecked: bool = False  # The model did not decide on it
     id: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
-    queued: float = field(default=0, compare=False)  # When it began to wait, on the monotonic clock
+    queued: float = field(default_factory=monotonic, compare=False)  # When it began to wait
 
-# %% ../../nbs/core/09_events.ipynb #9d51289b
+# %% ../../nbs/core/09_events.ipynb #680a85d6
 class EventQueue:
     "Events on their way to the sub-agent. Any thread may `put`."
 
@@ -50,7 +50,7 @@ class EventQueue:
                 self.final = self.final or event
             elif self.final is None or event.t <= self.final.t:
                 self._held += len(self.events) == self.events.maxlen
-                self.events.append(replace(event, queued=time.monotonic()))
+                self.events.append(replace(event, queued=monotonic()))
         self.changed.set()
 
     def pop(self) -> Event | None:

@@ -122,7 +122,7 @@ class Plan(BaseModel):
             ]
         return {"text": self.words(), "max_notifications": None, **data}
 
-# %% ../../nbs/core/04_plan.ipynb #b8675fc3
+# %% ../../nbs/core/04_plan.ipynb #c9fe3950
 def no_looser(new: Plan, old: Plan) -> Plan:
     "`new`, held to the limits of `old`."
     hours = ["start", "end", "days"] if old.start or old.end or old.days else []
@@ -131,7 +131,7 @@ def no_looser(new: Plan, old: Plan) -> Plan:
         limits: list[float] = [limit for plan in (old, new) if (limit := getattr(plan, name))]
         fields[name] = stricter(limits) if limits else None
     triggers = list(dict.fromkeys([*new.triggers, *(trigger for trigger in old.triggers if trigger.stops)]))
-    return type(new)(**fields | {"triggers": triggers, "stop_at": old.stop_at or new.stop_at})
+    return new.model_validate(fields | {"triggers": triggers, "stop_at": old.stop_at or new.stop_at})
 
 # %% ../../nbs/core/04_plan.ipynb #5db147ae
 def on_duty(

@@ -26,7 +26,7 @@ from .plan import Plan, Trigger, deadline, on_duty
 from .reading import Domain, check_tools, pollable
 from .reports import Listener, Planned, State, Status, log_trouble
 
-# %% ../../nbs/core/11_waiter.ipynb #d35c68a7
+# %% ../../nbs/core/11_waiter.ipynb #fbc42250
 _TOOL_TIMEOUT, _PATIENCE = 30, 5  # Seconds until a call has failed, and until the waiter goes on without it
 
 
@@ -61,7 +61,7 @@ class _Poller:
             self._set_failing(redact(one_line(error)))
             return None
         self._set_failing(None)
-        text = f"{self._tool.name} returned {clipped(redact(shown), 500)}."
+        text = f"{self._tool.name} returned {clipped(redact(shown), 500)}.".encode(errors="replace").decode()
         changed, self._last = text != self._last, text
         if self._trigger.op:
             try:
@@ -106,7 +106,7 @@ class Sensor:
     def close(self) -> None:
         "Make no more events."
 
-# %% ../../nbs/core/11_waiter.ipynb #54823ab2
+# %% ../../nbs/core/11_waiter.ipynb #019c8c4a
 class Waiter:
     "Checks a plan's triggers, and enforces its schedule, rate limit and deadline."
 
@@ -114,7 +114,7 @@ class Waiter:
         self.tools = [tool for tool in tools if not tool.role]  # The user's own
         self.sensor, self.queue = sensor or Sensor(), EventQueue()
         self.listener: Listener = log_trouble
-        self.store: Callable[[], None] = lambda: None  # Called when an event begins to wait
+        self.store: Callable[[Event], object] = lambda event: None  # Called when an event begins to wait
         self.plan: Plan | None = None
         self.asked_at: datetime | None = None  # When the plan's `stop_at` was set
         self.ended: str | None = None  # Why no more events will be put
@@ -169,8 +169,8 @@ class Waiter:
         "Queue `event`, from any thread."
         if described := self.sensor.describe(event):
             self.queue.put(described)
-            if self.sensor.live and not (self.closed or self.queue.too_soon(described)):
-                self.store()
+            if self.sensor.live and not self.queue.too_soon(described):
+                self.store(described)
 
     def run_timers(self) -> bool:
         "Check the timers and tools that are due. True if an event now waits."

@@ -6,12 +6,13 @@
 __all__ = ['Message', 'REFUSED', 'SET_ASIDE', 'Delivery', 'StoredMessage', 'write_entry', 'write_attempt', 'read_history', 'rank',
            'read_queue', 'read_waiting', 'waiting_channels', 'split_waiting', 'drop_waiting', 'prune']
 
-# %% ../../nbs/delivery/03_messages.ipynb #f227a590
+# %% ../../nbs/delivery/03_messages.ipynb #a1db4e35
 import hashlib
 import json
+import os
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime
@@ -217,7 +218,15 @@ def drop_waiting(
     with store.transaction() as db:
         return db.execute(sql, (key, before and utc(before))).rowcount
 
-# %% ../../nbs/delivery/03_messages.ipynb #4ba297dc
+# %% ../../nbs/delivery/03_messages.ipynb #0601f539
+def _pictures(folder: Path, suffix: str) -> Iterator[tuple[float, int, str]]:
+    "The time, size and name of each file, one after another: `glob` would hold them all in memory."
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in (entry for entry in entries if entry.name.endswith(suffix)):
+            with suppress(OSError):  # Another process may be pruning too
+                yield entry.stat().st_mtime, entry.stat().st_size, entry.name
+
+
 def prune(
     store: Store,
     days: float,  # The greatest age
@@ -225,18 +234,14 @@ def prune(
     suffix: str = ".jpg",  # Pictures of each kind have an allowance of their own
 ) -> int:
     "Delete the snapshots that are past either limit, and return how many went."
-    files, now, deleted = [], time.time(), 0
-    for path in (store.folder / "snapshots").glob(f"*{suffix}"):
-        with suppress(OSError):  # Another process may be pruning too
-            status = path.stat()
-            files.append((status.st_mtime, status.st_size, path))
     reports = [message.report for message in read_waiting(store)]
     spared = {report.snapshot.name for report in reports if isinstance(report, Notification) and report.snapshot}
-    total, oldest = sum(size for _, size, _ in files), cutoff(store.folder, days * 86400)
-    for made, size, path in sorted(files):
-        past_a_limit = made < oldest or total > megabytes * 1e6
-        if past_a_limit and abs(now - made) > 60 and path.name not in spared:
+    folder, now, deleted = store.folder / "snapshots", time.time(), 0
+    total, oldest = sum(size for _, size, _ in _pictures(folder, suffix)), cutoff(store.folder, days * 86400)
+    full = total > megabytes * 1e6  # Only then is a list of them all needed.
+    for made, size, name in sorted(each for each in _pictures(folder, suffix) if full or each[0] < oldest):
+        if (made < oldest or total > megabytes * 1e6) and abs(now - made) > 60 and name not in spared:
             with suppress(OSError):
-                path.unlink(missing_ok=True)
+                (folder / name).unlink(missing_ok=True)
                 total, deleted = total - size, deleted + 1
     return deleted

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['CountHistory', 'plot']
 
-# %% ../../nbs/vision/10_counts.ipynb #f07ab033
+# %% ../../nbs/vision/10_counts.ipynb #d574d785
 import io
 import math
 from collections import Counter, deque
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from ..base.errors import LLMCamError
@@ -19,7 +20,7 @@ from .scene import Scene
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/vision/10_counts.ipynb #97256398
+# %% ../../nbs/vision/10_counts.ipynb #d993944b
 class CountHistory:
     "The last `size` changes in a camera's counts."
 
@@ -33,7 +34,8 @@ class CountHistory:
         while self._changes and self._changes[-1][0] > scene.time:  # The clock was set back
             self._changes.pop()
         if not self._changes or self._changes[-1][1] != counts:
-            self._changes.append((scene.time, counts))
+            earlier = (old for _, old in islice(reversed(self._changes), 20) if old == counts)
+            self._changes.append((scene.time, next(earlier, counts)))  # Equal counts share their memory.
 
     def series(self) -> tuple[list[datetime], dict[str, list[float]]]:
         "The moments of change, up to now, and the counts from each on, for the eight commonest labels."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['running', 'Watch']
 
-# %% ../../../nbs/agents/watch/14_watch.ipynb #dec44f32
+# %% ../../../nbs/agents/watch/14_watch.ipynb #5d7d2c56
 import logging
 import threading
 from collections import deque
@@ -25,7 +25,7 @@ from ...base.store import StoreError
 from ...base.words import counted
 from ...core.agent import current_agent
 from ...core.reading import checked, read_request
-from ...core.reports import Declined, Listener, Notification, Planned, Replanned, Report, Status, Stopped
+from ...core.reports import Declined, Listener, Notification, Planned, Report, Status, Stopped
 from ...delivery.outbox import outbox
 from ...delivery.sender import Callback
 
@@ -48,15 +48,9 @@ def _card(watch: "Watch", cost: str) -> str:
     state, shown = aside(f"{watch.camera.name} · {watch.state}"), stack(alert._repr_html_() for alert in alerts)
     return card(watch.request, state, text(watch.plan or ""), shown, text(now), aside(f"{sent} · {cost}"))
 
-# %% ../../../nbs/agents/watch/14_watch.ipynb #64949b25
+# %% ../../../nbs/agents/watch/14_watch.ipynb #a2b2c7fc
 running: set["Watch"] = set()
 _FLUSH, _LISTENERS, _log = 30, 10, logging.getLogger("llmcam")
-
-
-def _for_channels(report: Report | None, t: float) -> Notification | Status | Stopped | None:
-    if isinstance(report, Replanned):
-        return Status(t, "plan_changed", f"The watch has changed its own plan: {report}")
-    return report if isinstance(report, Notification | Status | Stopped) else None
 
 
 class Watch:
@@ -81,7 +75,7 @@ class Watch:
         self._by_user = self._resumable = self._store_down = False
         self._thread, agent.listener = threading.Thread(None, agent.run, "llmcam stream", daemon=True), self._report
         record.save()
-        agent.waiter.store = self._save
+        agent.waiter.store = Relay(lambda event: None if agent.waiter.closed else self._save(), "Storing an event")
         self._recorder = cleanup.enter_context(recording(self.camera))
         cleanup.callback(agent.waiter.close)
         if planned := restore(record, agent):
@@ -129,7 +123,7 @@ class Watch:
 
     def wait(self, timeout: float | None = None) -> Stopped | None:
         "Wait for the watch to end and deliver, and return why it ended; None if it still runs. Raises if it failed."
-        if current_agent.get() is not self._agent:  # One of its own tools would wait for ever.
+        if not self._called_by_itself():
             self._thread.join(timeout)
         if self.stopped and self.stopped.failed:
             raise LLMCamError(f"The watch failed: {self.stopped.reason}") from self._agent.error
@@ -139,7 +133,7 @@ class Watch:
         "End the watch. If `resumable`, it stays in the store for `llmcam.resume`."
         self._by_user, self._resumable = True, resumable
         self._agent.stop("it was interrupted, and can be resumed" if resumable else "it was stopped")
-        if current_agent.get() is not self._agent:
+        if not self._called_by_itself():
             self._ended.wait(_FLUSH)
 
     def pause(self) -> None:
@@ -212,18 +206,24 @@ class Watch:
             self._read.set()
         elif isinstance(report, Declined):
             self.declined = report
-        self._show(report)
+        if isinstance(report, Status) and report.state == "plan_changed":  # The listeners have had the plan itself.
+            _log.warning("%s", report)
+        else:
+            self._show(report)
+
+    def _called_by_itself(self) -> bool:
+        "Whether the caller is one of its own tools or listeners, which must not wait for its end."
+        return current_agent.get() is self._agent or any(relay.inside for relay in self._listeners)
 
     def _show(self, report: Report) -> list[threading.Event]:
         return [relay(report) for relay in list(self._listeners)]
 
     def _save(self, report: Report | None = None) -> None:
-        record, t = self._record, self._agent.monitor.now()[0]
+        record, message = self._record, report if isinstance(report, Notification | Status | Stopped) else None
         to: dict[str, Any] = {"watch": self.id, "camera": record.spec.camera, "urls": record.spec.urls}
         with self._saving:
             update(record, self._agent, report)
             try:
-                message = _for_channels(report, t)
                 self._outbox.post(message, **to, also=record.write) if message else record.save()
                 trouble = None
             except StoreError as error:
@@ -246,8 +246,8 @@ class Watch:
                 self._save(report if failed or not foreseen else None)
         except Exception as error:  # Such as from a node of the user's, as it shuts down
             _log.error("A watch did not end cleanly: %s", one_line(error))
-        for heard in self._show(report):
-            heard.wait(_LISTENERS)
+        if not all(heard.wait(_LISTENERS) for heard in self._show(report)):
+            _log.warning("A listener is still behind, and misses the last reports if the program ends now.")
         self.stopped = report
         self._read.set()
         self._ended.set()
