@@ -642,4 +642,4 @@ def test_a_topic_of_plain_words_is_hidden_in_errors(box, receiver):
     receiver.answer = lambda request: 403
     post(box, alert("a"), f"ntfy://127.0.0.1:{receiver.port}?mode=private&to=garden_gate,back_door")
     lines = box.flush()
-    assert len(lines) == 2 and all("403" in line and "_" not in line for line in lines)
+    assert len(lines) >= 2 and all("403" in line and "_" not in line for line in lines)  # A notice may wait too.

@@ -122,7 +122,7 @@ def _short_prompt(agent: "Agent", context: Context) -> ShortPrompt:
     head = ["Wake", f"Request: {request}", *more] if to_judge else ["Wake"]
     return ShortPrompt(head, f"{DAYS[event.time.astimezone().weekday()].title()}: {event.text}", tool_choices(tools))
 
-# %% ../../nbs/core/12_agent.ipynb #a891b095
+# %% ../../nbs/core/12_agent.ipynb #a5bc8cba
 def _finish_actions(agent: "Agent", actions: Sequence[str], messages: list[Message]) -> None:
     forgotten = set(actions) - {made.name for made, _ in calls_in(messages)}
     for tool in (tool for tool in agent.tools if tool.name in forgotten):
@@ -131,7 +131,7 @@ def _finish_actions(agent: "Agent", actions: Sequence[str], messages: list[Messa
             complete(again, [tool], model=agent.meter, max_steps=1)
         messages += again[3:]
         if not any(made.name == tool.name for made, _ in calls_in(again)):
-            agent.waiter.notice("tool_down", f"The alert went out, but {tool.name} was not called.", tool.name)
+            agent.waiter.notice("tool_down", f"The alert went out, but the model did not call {tool.name}.", tool.name)
 
 # %% ../../nbs/core/12_agent.ipynb #0465c515
 def _report_failures(agent: "Agent", messages: Sequence[Message]) -> None:
