@@ -357,6 +357,7 @@ def live_until_killed(home, url, visits, seed):
     model = ScriptedModel(then=lambda messages: time.sleep(chance.uniform(0, 0.03)) or dutiful()(messages))
     [running] = resume(model=model, cameras=[camera]) or [watch("Visitors.", camera, model=model, notify=url)]
     running.wait_for_plan(60)
+    until(lambda: len(Store().rows("SELECT id FROM events")) < 4)  # Or the backlog would outgrow the queue's bound
     while True:
         for _ in range(chance.randrange(1, 4)):
             camera.visit()
