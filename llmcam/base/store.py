@@ -20,7 +20,7 @@ from typing import Any
 from .errors import LLMCamError
 from .settings import home
 
-# %% ../../nbs/base/07_store.ipynb #9d8610b4
+# %% ../../nbs/base/07_store.ipynb #bad64238
 _MIGRATIONS = {
     "watches and their messages": (
         """CREATE TABLE watches(id TEXT PRIMARY KEY, created TEXT NOT NULL, request TEXT NOT NULL, camera TEXT NOT NULL,
@@ -62,6 +62,10 @@ _MIGRATIONS = {
                 SELECT substr(text, 16, instr(text || ' The assistant answered: "', '" The assistant answered: "') - 15)
                 AS quoted FROM texts WHERE id = text_id AND text LIKE 'The user said: "%')
             WHERE json_valid(quoted)) WHERE kind = 'conversation'""",
+    ),
+    "states and second looks": (
+        """CREATE TABLE states(name TEXT PRIMARY KEY, value TEXT, known TEXT NOT NULL, until TEXT, afterwards TEXT,
+            source TEXT)""",
     ),
 }
 
