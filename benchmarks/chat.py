@@ -1,7 +1,9 @@
 """Scores whether the assistant calls the right tools with the right arguments: python benchmarks/chat.py FILE.jsonl
 
-A line with `calls` sets its own scene: `cameras`, `watches`, and perhaps `tools`, `notes` and `earlier` turns. Its
-reply must make those calls in any order, and no others but those in `may_call`. A list stands for any one of its items.
+A line with `calls` sets its own scene: `cameras`, `watches`, and perhaps `tools`, `notes`, `states` (each with its
+values, the present one last) and `earlier` turns. Its reply must make those calls in any order, and no others but those
+in `may_call`. A list stands for any one of its items, and an argument that the line does not name may be anything.
+`until` is compared as a time. To pause or resume all counts as one call for each watch that it changes.
 A line with `tool` meets the fixed SCENE below.
 
 Only the first reply is checked. Its calls are not run, except change_watch, which is judged by the plan that results.
@@ -14,17 +16,18 @@ import sys
 import tempfile
 from contextlib import closing, suppress
 from datetime import UTC, date, datetime, timedelta
-from itertools import permutations
 from pathlib import Path
 
+from reading import paired, user_tool
 from reading import right as right_plan
-from reading import user_tool
 
 from llmcam.agents.chat.conversation import system_message
 from llmcam.agents.chat.recall import Recall
 from llmcam.agents.chat.service import Service
 from llmcam.agents.chat.tools import builtin_tools
 from llmcam.base.errors import LLMCamError
+from llmcam.base.states import set_state
+from llmcam.base.times import moment
 from llmcam.core.fc import form_msg
 from llmcam.delivery.outbox import outbox
 from llmcam.llm.choose import choose_model
@@ -43,9 +46,9 @@ SCENE = {
     ],
     "tools": [{"name": "turn_on_light", "doc": "Turn on the light in a room.", "parameters": {"room": "str"}}],
 }
-WORDS = "request", "question", "text", "query", "goal", "period", "correction", "when"
+WORDS = "request", "question", "text", "query", "goal", "period", "correction", "when", "description"
 DEFAULTS = {"when_seen": {"event": "seen", "which": "last"}, "how_many": {"event": "came"}}
-NEED_CAMERA = {"ask_image", "start_watch", "plan_goal"}
+NEED_CAMERA = {"ask_image", "start_watch", "plan_goal", "teach_state"}
 NEED_WATCH = {"change_watch", "pause_watch", "resume_watch", "stop_watch"}
 RECALLING = {"what_happened", "when_seen", "how_many"}
 
@@ -69,6 +72,9 @@ def staged(turn, model, empty):
         watch = service.find(service.start(each["request"], each["camera"]))
         assert watch.wait_for_plan(60) and watch.plan, "A staged watch got no plan."
         {"watching": watch.resume, "paused": watch.pause, "ended": watch.stop}[each["state"]]()
+    for name, values in turn.get("states", {}).items():
+        for value in values:
+            set_state(name, value)
     service.knowledge.folder.mkdir(parents=True, exist_ok=True)
     for number, note in enumerate(turn.get("notes", [])):
         title, _, body = note.partition(": ")
@@ -111,8 +117,17 @@ def days_ago(service, period):
     return None
 
 
-def among(value, wanted):
-    options = wanted if isinstance(wanted, list) else [wanted]
+def end_of(until, now):
+    """The moment that `until` names, or `until` itself if it names none."""
+    with suppress(LLMCamError):
+        return until and moment(str(until), now)
+    return until
+
+
+def among(value, wanted, key=None):
+    options, now = wanted if isinstance(wanted, list) else [wanted], datetime.now().astimezone()
+    if key == "until":
+        return end_of(value, now) in [end_of(one, now) for one in options]
     return any(value == one or str(value).lower() == str(one).lower() for one in options)
 
 
@@ -120,7 +135,7 @@ def fits(name, given, wanted, more_words=""):
     words = " ".join([*(str(given.get(key) or "") for key in WORDS), more_words]).lower()
     return (
         among(name, wanted["tool"])
-        and all(among(given.get(key), value) for key, value in wanted.get("arguments", {}).items())
+        and all(among(given.get(key), value, key) for key, value in wanted.get("arguments", {}).items())
         and all(re.search(one, words) for one in wanted.get("mentions", []))
     )
 
@@ -131,6 +146,16 @@ def right_in_fixed_scene(calls, wanted, service):
     name, given = calls[0]
     plan = changed(service, given) if name == wanted["tool"] == "change_watch" else None
     return fits(name, given, wanted, plan["text"] if plan else "")
+
+
+def for_each_watch(calls, service):
+    """The calls, with a pause or resume of all written out for each watch that it changes."""
+    states = {"pause_watch": ("watching", "blind"), "resume_watch": ("paused",)}
+    for name, given in calls:
+        if name in states and given.get("watch") in (None, ""):
+            yield from ((name, given | {"watch": n}) for n, w in service.watches.items() if w.state in states[name])
+        else:
+            yield name, given
 
 
 def effective(calls, service):
@@ -157,7 +182,7 @@ def right(calls, turn, service):
         return "days_ago" not in wanted or days_ago(service, given.get("period")) == wanted["days_ago"]
 
     calls = [made for made in effective(calls, service) if made[0] not in turn.get("may_call", [])]
-    return len(calls) == len(turn["calls"]) and any(all(map(meets, x, turn["calls"])) for x in permutations(calls))
+    return paired(calls, turn["calls"], meets)
 
 
 def judged(turn, service):
@@ -167,7 +192,7 @@ def judged(turn, service):
         calls = [(made.name, json.loads(made.arguments or "{}")) for made in reply.calls]
     except (LLMCamError, json.JSONDecodeError) as error:
         return False, [], repr(error)
-    correct = (right if "calls" in turn else right_in_fixed_scene)(calls, turn, service)
+    correct = (right if "calls" in turn else right_in_fixed_scene)([*for_each_watch(calls, service)], turn, service)
     names = [name for name, _ in calls]
     plans = f" {service.list_watches()!r}" if "change_watch" in names else ""
     return correct, names, f"{calls or reply.content}{plans}"
