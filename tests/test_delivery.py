@@ -128,7 +128,8 @@ def test_a_webhook_gets_the_words_the_id_and_the_picture(box, receiver, picture)
     [got], [entry] = [request.json for request in receiver.requests], box.history()
     assert got["id"] == "a1" and got["message"].startswith(ODD) and got["title"] == "llmcam: garden"
     assert base64.b64decode(got["attachments"][0]["base64"]) == JPEG
-    assert entry.report == sent and json.loads(json.dumps(entry.json())).items() >= sent.json().items()
+    line = sent.json() | {"camera": entry.camera, "watch": entry.watch, "things": []}
+    assert entry.report == sent and json.loads(json.dumps(entry.json())).items() >= line.items()
     assert [(d.channel, d.attempts, d.error) for d in entry.deliveries] == [
         (receiver.url.removesuffix("/hook"), 1, None)
     ]

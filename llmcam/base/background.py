@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['in_background', 'broadcast', 'Relay', 'backoff']
 
-# %% ../../nbs/base/09_background.ipynb #72b987ac
+# %% ../../nbs/base/09_background.ipynb #c789bbfa
 import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
 from .errors import one_line
+from .event_loops import synchronous
 from .redaction import redact
 
 # %% ../../nbs/base/09_background.ipynb #9de81785
@@ -45,12 +46,16 @@ def broadcast(listeners: Iterable[Callable[..., object]], *news: Any) -> None:
         except Exception as error:
             logging.getLogger("llmcam").error("A listener failed: %s", redact(one_line(error)))
 
-# %% ../../nbs/base/09_background.ipynb #304c8be2
+# %% ../../nbs/base/09_background.ipynb #434962b6
+_relaying: ContextVar["Relay | None"] = ContextVar("relaying", default=None)
+
+
 class Relay:
     "`listener`, with a limit on how long its caller waits."
 
     def __init__(self, listener: Callable[[Any], object], name: str = "A listener", patience: float = 2):
-        self._listener, self._name, self._patience, self._lock = listener, name, patience, threading.Lock()
+        self._listener, self._name = synchronous(listener), name
+        self._patience, self._lock = patience, threading.Lock()
         self._waiting: deque[tuple[Context, Any, threading.Event]] = deque(maxlen=1000)
         self._thread: threading.Thread | None = None
         self._behind = False
@@ -58,7 +63,7 @@ class Relay:
     @property
     def inside(self) -> bool:
         "Whether the code that asks was called by the listener."
-        return self._thread is threading.current_thread()
+        return _relaying.get() is self
 
     def __call__(self, news: Any) -> threading.Event:
         "Pass `news` on. The result is set once the listener has had it."
@@ -81,6 +86,7 @@ class Relay:
                     self._thread, self._behind = None, False
                     return
                 context, news, heard = self._waiting.popleft()
+            context.run(_relaying.set, self)
             with suppress(BaseException):  # Its `sys.exit()` ends that call alone.
                 context.run(broadcast, [self._listener], news)
             heard.set()

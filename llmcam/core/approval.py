@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['Approver', 'needs_approval', 'with_approver']
 
-# %% ../../nbs/core/14_approval.ipynb #59ebaf27
-from collections.abc import Callable
+# %% ../../nbs/core/14_approval.ipynb #807cfa8f
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..base.errors import LLMCamError
+from ..base.event_loops import synchronous
 from .fn_to_schema import Tool, as_tool
 
-# %% ../../nbs/core/14_approval.ipynb #94c3fb78
-Approver = Callable[[str, dict[str, Any]], bool]  # Gets the tool's name and arguments
+# %% ../../nbs/core/14_approval.ipynb #b613455a
+Approver = Callable[[str, dict[str, Any]], bool | Awaitable[bool]]  # Gets the tool's name and arguments
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class _Gate:
     def __call__(self, /, *args: Any, **arguments: Any) -> Any:
         if self.approve is None:
             raise LLMCamError(f"{self.tool.name} was not run: it needs approval, and no `approve` function was given.")
-        if self.approve(self.tool.name, {str(i): value for i, value in enumerate(args)} | arguments) is not True:
+        shown = {str(i): value for i, value in enumerate(args)} | arguments
+        if synchronous(self.approve, patient=True)(self.tool.name, shown) is not True:
             raise LLMCamError(f"{self.tool.name} was not run: the user did not approve it.")
         return self.tool.call(*args, **arguments)
 

@@ -5,22 +5,21 @@
 # %% auto #0
 __all__ = ['compact_schema', 'ArgumentError', 'Tool', 'function_schema', 'as_tool', 'as_tools']
 
-# %% ../../nbs/core/02_fn_to_schema.ipynb #c8d272a3
-import asyncio
+# %% ../../nbs/core/02_fn_to_schema.ipynb #ae71520f
 import copy
 import inspect
 import re
 import unicodedata
 import zlib
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from ..base.background import in_background
 from ..base.errors import LLMCamError, one_line
+from ..base.event_loops import current_loop, synchronous
 from ..base.redaction import redact
 from .signature import describe, name_of, open_parameters, type_of
 
@@ -144,20 +143,7 @@ def _declared(schema: Mapping[str, Any], fn: Callable[..., Any]) -> list[_Parame
             parameters.append(p.replace(annotation=hint, default=default))
     return parameters
 
-# %% ../../nbs/core/02_fn_to_schema.ipynb #19a2c52c
-def _finish(result: Awaitable[Any]) -> Any:
-    async def wait() -> Any:
-        return await result
-
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        return in_background("async tool", lambda: asyncio.run(wait())).result()
-    return asyncio.run(wait())
-
-# %% ../../nbs/core/02_fn_to_schema.ipynb #ed22ea42
+# %% ../../nbs/core/02_fn_to_schema.ipynb #1d73abfc
 class Tool(dict[str, Any]):
     "A tool's schema, with the function that it describes."
 
@@ -173,7 +159,7 @@ class Tool(dict[str, Any]):
             raise LLMCamError("A tool needs a function, and a name of 1 to 64 ASCII letters, digits, _ or -.")
         fields = {key: spec[key] for key in ("name", "description", "parameters", "strict") if spec.get(key)}
         super().__init__(type="function", function=copy.deepcopy(fields))
-        self.fn = fn
+        self.fn, self.loop = fn, current_loop()
         self.role: str | None = None  # Marks a tool that has a part to play, such as stopping a stream
         self._parameters = _declared(self, fn) if _parameters is None else _parameters
         self._model = _checked_model(self._parameters, self.name)
@@ -200,8 +186,7 @@ class Tool(dict[str, Any]):
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         "Call the function with arguments that need no check, and wait for it if it is async."
-        result = self.fn(*args, **kwargs)
-        return _finish(result) if inspect.isawaitable(result) else result
+        return synchronous(self.fn, self.loop, patient=True)(*args, **kwargs)
 
     def replace(self, *, fn: Callable[..., Any] | None = None, role: str | None = None) -> "Tool":
         "A copy with another function of the same parameters, or another role."
@@ -248,10 +233,13 @@ def function_schema(
             schema["properties"][p.name]["description"] = note
     return tool
 
-# %% ../../nbs/core/02_fn_to_schema.ipynb #36ae9034
+# %% ../../nbs/core/02_fn_to_schema.ipynb #f284d939
 def as_tool(tool: Mapping[str, Any] | Callable[..., Any]) -> Tool:
     "`tool` itself, or the tool made of a function."
     if isinstance(tool, Tool):
+        if (loop := current_loop()) and not (tool.loop and tool.loop.is_running()):  # It was made before the loop ran
+            tool = tool.replace()
+            tool.loop = loop
         return tool
     if isinstance(tool, Mapping):
         raise LLMCamError("A plain schema has no function to run. Pass the function itself, or function_schema(fn).")

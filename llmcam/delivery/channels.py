@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['channel_name', 'check_url', 'count_recipients', 'SendError', 'send']
 
-# %% ../../nbs/delivery/01_channels.ipynb #ce338194
+# %% ../../nbs/delivery/01_channels.ipynb #5a7c6bdc
 import concurrent.futures.thread  # Apprise needs it, and it cannot be imported while Python exits
+import json
 import logging
 import logging.handlers
 import re
@@ -199,15 +200,14 @@ def _with_deadline(url: str, attempt: Callable[[], bool]) -> bool:
         raise TimeoutError(f"The connection gave no full answer in {_DEADLINE:g} s.")
     return job.result()
 
-# %% ../../nbs/delivery/01_channels.ipynb #e9da0ce6
+# %% ../../nbs/delivery/01_channels.ipynb #f7e0b36c
 def _picture(snapshot: Path | None) -> Any:
-    from apprise.attachment.memory import AttachMemory
+    from apprise.attachment.file import AttachFile  # Some plugins open the path, so a picture in memory will not do
 
-    try:
-        data = snapshot.read_bytes() if snapshot else b""
-    except OSError:
-        return None
-    return AttachMemory(content=data, name=snapshot.name, mimetype="image/jpeg") if snapshot and data else None
+    with suppress(OSError):
+        if snapshot and snapshot.read_bytes():
+            return AttachFile(str(snapshot), name=snapshot.name, mimetype="image/jpeg") or None
+    return None
 
 
 def send(
@@ -217,13 +217,16 @@ def send(
     text: str,
     snapshot: Path | None = None,  # A JPEG file, for services that take one
     recipient: int = 0,  # Counted from 1; by default all
+    fields: Mapping[str, Any] | None = None,  # Plain data, for webhooks
 ) -> None:
     "Send one message as plain text, or raise `SendError`."
     service = _service(url)
     if recipient and len(targets := _targets(service)) >= recipient:
         targets[:] = [sorted(targets, key=lambda target: _place(target, url))[recipient - 1]]
     if service.service_name in ("JSON", "Form"):
-        service.payload_extras.setdefault("id", id)
+        for name, value in {"id": id, **(fields or {})}.items():
+            as_json = service.service_name == "Form" and isinstance(value, list | tuple)
+            service.payload_extras.setdefault(name, json.dumps(value) if as_json else value)
     text = text[: max(service.body_maxlen - 150, 60)]  # Too long a message would be refused for ever
     title, body = (words.encode(errors="replace").decode() for words in (clipped(title, 100), f"{text}\nid: {id}"))
     records = _Records(1000)

@@ -128,7 +128,7 @@ def write_attempt(db: sqlite3.Connection, id: str, delivery: Delivery) -> None:
         (None if delivered else delivery.url, delivery.attempts, delivery.error, delivered, id, delivery.key),
     )
 
-# %% ../../nbs/delivery/03_messages.ipynb #1a9acaa0
+# %% ../../nbs/delivery/03_messages.ipynb #d0dbdca0
 _KINDS: dict[str, type[Message]] = {kind.type: kind for kind in (Notification, Status, Stopped)}
 
 
@@ -136,8 +136,9 @@ def _report(row: sqlite3.Row, folder: Path) -> Message:
     kind, stored = _KINDS[row["type"]], json.loads(row["report"])
     values = {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
     if kind is Notification:
-        snapshot = values["snapshot"]
-        values |= {"time": datetime.fromisoformat(values["time"]), "snapshot": snapshot and folder / snapshot}
+        values = {"camera": row["camera"], "watch": row["watch"]} | values
+        values |= {name: folder / values[name] for name in ("snapshot", "clip") if values.get(name)}
+        values |= {"time": datetime.fromisoformat(values["time"]), "things": tuple(values.get("things", ()))}
     return kind(**values)
 
 

@@ -5,9 +5,7 @@
 # %% auto #0
 __all__ = ['Callback', 'Sender']
 
-# %% ../../nbs/delivery/06_sender.ipynb #8b2845f1
-import asyncio
-import inspect
+# %% ../../nbs/delivery/06_sender.ipynb #0f147f18
 import logging
 import threading
 import time
@@ -16,21 +14,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from typing import Any
 
 from ..base.background import backoff
 from ..base.errors import one_line
+from ..base.event_loops import synchronous
 from ..base.redaction import redact
 from ..base.store import StoreError
 from ..base.words import counted
 from ..core.reports import Notification
 from .ages import cutoff
 from .channels import SendError, send
-from .messages import REFUSED, SET_ASIDE, Delivery, drop_waiting, split_waiting
+from .messages import REFUSED, SET_ASIDE, Delivery, StoredMessage, drop_waiting, split_waiting
 from .queue import Job, SendQueue
 from .retries import ChannelState
 
-# %% ../../nbs/delivery/06_sender.ipynb #509d9ce4
+# %% ../../nbs/delivery/06_sender.ipynb #02e4628a
 Callback = Callable[[Notification], object]
 _log = logging.getLogger("llmcam")
 
@@ -42,17 +41,23 @@ def _mark(error: BaseException, job: Job) -> str:
     return SET_ASIDE if job.delivery.attempts >= 2 else ""
 
 
+def _fields(message: StoredMessage) -> dict[str, Any]:
+    "What a webhook gets besides the text."
+    line = message.json()
+    return {name: line[name] for name in ("camera", "watch", "event", "things", "clip") if name in line}
+
+
 def _send_to_url(url: str, job: Job) -> None:
     message, alert = job.message, job.message.report if isinstance(job.message.report, Notification) else None
     when, snapshot = (alert.time, alert.snapshot) if alert else (message.posted, None)
     title = redact(f"llmcam: {message.camera}")
     text = f"{redact(str(message.report))}\n\n{when.astimezone():%Y-%m-%d %X %Z}"
     try:
-        send(url, message.id, title, text, snapshot, job.delivery.recipient)
+        send(url, message.id, title, text, snapshot, job.delivery.recipient, _fields(message))
     except SendError as error:
         if not snapshot or error.retry_after or not _mark(error, job):
             raise
-        send(url, message.id, title, text, None, job.delivery.recipient)
+        send(url, message.id, title, text, None, job.delivery.recipient, _fields(message))
 
 
 def _deliver(job: Job, callback: Callback | None, state: ChannelState) -> None:
@@ -61,8 +66,7 @@ def _deliver(job: Job, callback: Callback | None, state: ChannelState) -> None:
     assert callback and isinstance(job.message.report, Notification)
     state.calling = job, time.monotonic()
     try:
-        if inspect.iscoroutine(result := callback(job.message.report)):
-            asyncio.run(result)
+        callback(job.message.report)
     finally:
         state.calling = None
 
@@ -147,7 +151,7 @@ def _send_next(queue: SendQueue, key: str, callback: Callback | None, state: Cha
         if claim:
             claim.release()
 
-# %% ../../nbs/delivery/06_sender.ipynb #2a02c112
+# %% ../../nbs/delivery/06_sender.ipynb #2fdb5ab8
 class Sender:
     "Empties a queue, with one thread for each channel."
 
@@ -169,7 +173,7 @@ class Sender:
                         self.states.pop(key, None)
 
         with self._lock:
-            mine = self.callbacks[key] = partial(callback)  # Unlike any other, even of the same function
+            mine = self.callbacks[key] = synchronous(callback)  # Unlike any other, even of the same function
         self.wake(key)
         return detach
 

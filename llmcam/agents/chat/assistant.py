@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['Assistant']
 
-# %% ../../../nbs/agents/chat/10_assistant.ipynb #2c41b011
+# %% ../../../nbs/agents/chat/10_assistant.ipynb #22db193a
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from .conversation import Conversation
 from .service import Service
-from ..watch.start import Notify
+from ..watch.start import Notify, channels
 from ..watch.watch import Watch
 from ...base.cards import aside, card, stack, text
+from ...base.event_loops import synchronous
 from ...base.words import clipped
 from ...core.approval import Approver, with_approver
 from ...core.fc import form_msg
@@ -36,7 +37,7 @@ def _bubble(message: Message) -> str:
     calls = "".join(aside(clipped(f"{made.name} {made.arguments}", 300)) for made, _ in calls_in([message]))
     return text(text_of(message), _BUBBLE + "background:#8882") + calls
 
-# %% ../../../nbs/agents/chat/10_assistant.ipynb #b51e3d77
+# %% ../../../nbs/agents/chat/10_assistant.ipynb #a064ac08
 class Assistant:
     "Call it with a message, and it returns its reply."
 
@@ -52,6 +53,8 @@ class Assistant:
         cluster: str | None = None,  # The address of a Ray cluster to run the cameras on
     ):
         given = [with_approver(as_tool(tool), approve) for tool in tools]
+        urls, callback = channels(notify)
+        notify = [*urls, synchronous(callback)] if callback else notify  # Its watches start on other threads
         self.service = Service(cameras, tools=given, notify=notify, model=model, weights=weights, cluster=cluster)
         self._conversation = Conversation(self.service)
 
