@@ -16,6 +16,7 @@ def home(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("LLMCAM_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("LLMCAM_EMBEDDINGS", "none")
+    monkeypatch.setenv("LLMCAM_SECOND_LOOK", "none")
     return tmp_path / "home"
 
 

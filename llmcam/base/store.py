@@ -20,7 +20,7 @@ from typing import Any
 from .errors import LLMCamError
 from .settings import home
 
-# %% ../../nbs/base/07_store.ipynb #bad64238
+# %% ../../nbs/base/07_store.ipynb #fb77a7a9
 _MIGRATIONS = {
     "watches and their messages": (
         """CREATE TABLE watches(id TEXT PRIMARY KEY, created TEXT NOT NULL, request TEXT NOT NULL, camera TEXT NOT NULL,
@@ -66,6 +66,16 @@ _MIGRATIONS = {
     "states and second looks": (
         """CREATE TABLE states(name TEXT PRIMARY KEY, value TEXT, known TEXT NOT NULL, until TEXT, afterwards TEXT,
             source TEXT)""",
+        """CREATE TABLE crops(id TEXT PRIMARY KEY, track TEXT NOT NULL, camera TEXT NOT NULL, label TEXT NOT NULL,
+            time TEXT NOT NULL, t REAL NOT NULL, box TEXT NOT NULL, early INTEGER NOT NULL, name TEXT, recording TEXT,
+            picture TEXT NOT NULL, model TEXT, vector BLOB)""",
+        "CREATE INDEX crops_by_track ON crops(track)",
+        "CREATE INDEX crops_by_camera ON crops(camera, time)",
+        """CREATE TABLE alert_tracks(alert TEXT NOT NULL REFERENCES messages(id) ON DELETE CASCADE, track TEXT NOT NULL,
+            PRIMARY KEY(alert, track)) WITHOUT ROWID""",
+        """CREATE TABLE examples(id INTEGER PRIMARY KEY AUTOINCREMENT, camera TEXT NOT NULL, time TEXT NOT NULL,
+            kind TEXT NOT NULL, subject TEXT NOT NULL, value TEXT NOT NULL, track TEXT, box TEXT NOT NULL,
+            early INTEGER NOT NULL, model TEXT NOT NULL, vectors BLOB NOT NULL)""",
     ),
 }
 
