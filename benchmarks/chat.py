@@ -27,7 +27,7 @@ from llmcam.agents.chat.service import Service
 from llmcam.agents.chat.tools import builtin_tools
 from llmcam.base.errors import LLMCamError
 from llmcam.base.states import set_state
-from llmcam.base.times import moment
+from llmcam.base.times import coming
 from llmcam.core.fc import form_msg
 from llmcam.delivery.outbox import outbox
 from llmcam.llm.choose import choose_model
@@ -120,7 +120,7 @@ def days_ago(service, period):
 def end_of(until, now):
     """The moment that `until` names, or `until` itself if it names none."""
     with suppress(LLMCamError):
-        return until and moment(str(until), now)
+        return until and coming(str(until), now)
     return until
 
 

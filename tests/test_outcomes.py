@@ -237,8 +237,8 @@ def test_a_polled_tool_that_hangs_holds_up_no_visit(hang, monkeypatch):
         """The level."""
         return hang()
 
-    monkeypatch.setattr("llmcam.core.waiter._PATIENCE", 0.01)
-    monkeypatch.setattr("llmcam.core.waiter._TOOL_TIMEOUT", 0)
+    monkeypatch.setattr("llmcam.core.timers._PATIENCE", 0.01)
+    monkeypatch.setattr("llmcam.core.timers._TOOL_TIMEOUT", 0)
     run = Run(visits(3), PERSON_APPEARS, {"event": "value", "tool": "gauge"}, tools=[gauge])
     assert (run.times, [state for _, state in run.notices]) == ([10, 20, 30], ["tool_down"])
 

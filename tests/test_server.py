@@ -263,3 +263,16 @@ def test_schemathesis_finds_no_server_error(site, tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr
     assert site.assistant.messages, "no generated request got past the guard"
+
+
+def test_states_and_timed_pauses(site):
+    assert site("PUT", "/api/states/presence", {"value": "Away", "until": "2h"}).json() == {"presence": "away"}
+    assert site("PUT", "/api/states/presence", {"value": "out"}).status_code == 400
+    assert site("PUT", "/api/states/gate", {"value": "open", "until": "whenever"}).status_code == 400
+    assert site("GET", "/api/states").json() == {"presence": "away"}
+    site("POST", "/api/watches", REQUEST | {"camera": "room"})
+    until(lambda: site("GET", "/api/watches/1").json()["plan"])
+    [muted] = site("PATCH", "/api/watches", {"paused": True, "seconds": 3600}).json()
+    assert muted["state"] == "paused" and muted["resumes_at"]
+    assert site("PATCH", "/api/watches/1", {"paused": True, "seconds": 0.1}).ok
+    until(lambda: site("GET", "/api/watches/1").json()["state"] == "watching")

@@ -309,7 +309,7 @@ def test_on_a_live_camera_events_queue_while_a_step_works(people, alerts, notice
     assert running.wait_for_plan(30) and camera.step() and camera.step() and began.wait(30)
     while camera.step():
         pass
-    until(lambda: any(event.evidence.ids == (people,) for event in wait_queues(steps[0])[steps[0]].events.copy()))
+    until(lambda: any(event.evidence.about[0].id == people for event in wait_queues(steps[0])[steps[0]].events.copy()))
     go.set()
     assert running.wait(60).notifications == alerts
     assert [report.state for report in reports if report.type == "status"] == notices

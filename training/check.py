@@ -21,7 +21,7 @@ from llmcam.agents.chat.tools import builtin_tools
 from llmcam.agents.watch.triggers import CameraPlan
 from llmcam.agents.work.attempts import Attempt
 from llmcam.base.errors import LLMCamError
-from llmcam.base.times import interval
+from llmcam.base.times import coming, interval
 from llmcam.core.agent import Agent
 from llmcam.core.fn_to_schema import Tool, function_schema
 from llmcam.core.reading import decline_tool, tool_choices, wait_for_tool
@@ -95,6 +95,8 @@ def _check_calls(form: ShortFormat, answer: str, tools: list[Tool]) -> None:
         tool = next(tool for tool in reversed(tools) if tool.name == made.name)
         if made.name == "wait_for":
             CameraPlan(**arguments)
+        elif tool.role and "until" in arguments:
+            coming(arguments["until"], datetime(2026, 1, 5, 0, 1).astimezone())
         elif tool.role and arguments.get("period", "while I was out") != "while I was out":
             interval(arguments["period"], datetime.now().astimezone(), future=made.name == "during")
 

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/app/06_cli.ipynb #9662d61d
+# %% ../../nbs/app/06_cli.ipynb #8d6e11a3
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -51,7 +51,7 @@ _Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the c
 _Realtime = Annotated[bool, typer.Option("--realtime", help="Play a file at its own speed.")]
 _Json = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 
-# %% ../../nbs/app/06_cli.ipynb #89ceb7cb
+# %% ../../nbs/app/06_cli.ipynb #8e2f60ca
 @app.command("watch")
 def _watch(
     request: str,
@@ -72,10 +72,12 @@ def _watch(
 
     prepare_model(model)  # It loads while the rest is imported
     from llmcam.app.commands import run_watch, show_plan
+    from llmcam.app.mqtt import home_assistant
 
     if dry_run:
         raise typer.Exit(show_plan(Terminal(json), request, camera, model, weights))
-    raise typer.Exit(run_watch(Terminal(json), request, camera, notify or None, model, weights, realtime, cluster))
+    with home_assistant():
+        raise typer.Exit(run_watch(Terminal(json), request, camera, notify or None, model, weights, realtime, cluster))
 
 
 @app.command("demo")
@@ -95,29 +97,31 @@ def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False)
     "Go on with interrupted watches, and send what still waits."
     from llmcam.agents.watch.start import resume
     from llmcam.app.commands import follow
+    from llmcam.app.mqtt import home_assistant
 
     terminal = Terminal(json)
-    watches = resume(model=model, cluster=cluster, on_report=terminal.show)
-    terminal.say("Resumed", "; ".join(each.request for each in watches) or "No watch was interrupted.", aside=True)
-    raise typer.Exit(follow(terminal, watches))
+    with home_assistant():
+        watches = resume(model=model, cluster=cluster, on_report=terminal.show)
+        terminal.say("Resumed", "; ".join(each.request for each in watches) or "No watch was interrupted.", aside=True)
+        raise typer.Exit(follow(terminal, watches))
 
-# %% ../../nbs/app/06_cli.ipynb #ca56b349
+# %% ../../nbs/app/06_cli.ipynb #277b5405
 @contextmanager
 def _assistant(
     cameras: list[str] | None, notify: list[str] | None, resumable: bool = False, **options: Any
 ) -> Iterator["Assistant"]:
     from llmcam.agents.chat.assistant import Assistant
     from llmcam.app.commands import named_cameras
+    from llmcam.app.mqtt import home_assistant
 
     with redirect_stdout(sys.stderr):
         assistant = Assistant(named_cameras(cameras or ()), notify=notify or None, **options)
-    try:
-        assistant.knowledge.wait(0)  # Takes up the notes that an earlier run left unfiled
-        yield assistant
-    except Terminated:
-        pass
-    finally:
-        assistant.service.close(resumable=resumable)
+    with suppress(Terminated), home_assistant(assistant.service.cameras):
+        try:
+            assistant.knowledge.wait(0)  # Takes up the notes that an earlier run left unfiled
+            yield assistant
+        finally:
+            assistant.service.close(resumable=resumable)
 
 
 @app.command("chat")
@@ -173,7 +177,7 @@ def _serve(
         assistant.service.resume_stored()
         serve(assistant, host, port, lambda line: print(line, flush=True), work)
 
-# %% ../../nbs/app/06_cli.ipynb #4d7a7b95
+# %% ../../nbs/app/06_cli.ipynb #717c2435
 @app.command("events")
 def _events(
     camera: _Camera = "0",
@@ -191,6 +195,32 @@ def _events(
         opened.name = name or opened.name
         terminal.say("Detector", opened.detector_name, aside=True)
         raise typer.Exit(follow_camera(terminal, opened))
+
+
+@app.command("state")
+def _state(
+    name: Annotated[str | None, typer.Argument(help="Such as presence. Without it, all are listed.")] = None,
+    value: Annotated[str | None, typer.Argument(help="Such as away. Without it, the value is printed.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="When to set it back: 6pm, or 2h.")] = None,
+) -> None:
+    "Show or set the states that watches depend on."
+    from llmcam.app.commands import run_state
+
+    run_state(name, value, until)
+
+
+@app.command("counts")
+def _counts(
+    by: Annotated[Literal["hour", "day"], typer.Option(help="The length of a period.")] = "hour",
+    camera: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this camera, by the name in its alerts.")
+    ] = None,
+    csv: Annotated[bool, typer.Option("--csv", help="Write CSV, with a line for each label.")] = False,
+) -> None:
+    "Count arrivals by hour or day, and say when a camera did not see."
+    from llmcam.app.commands import show_counts
+
+    show_counts(Terminal(), by, camera, csv)
 
 
 @app.command("history")

@@ -16,7 +16,7 @@ from typing import Any
 
 from .plan import Trigger
 
-# %% ../../nbs/core/09_events.ipynb #3de26967
+# %% ../../nbs/core/09_events.ipynb #e716f3aa
 @dataclass(frozen=True)
 class Event:
     "A trigger fired."
@@ -28,10 +28,11 @@ class Event:
     evidence: Any = None  # Whatever the waiter keeps of that moment, such as a picture
     doubtful: bool = False  # Code could not check all of it, so the model has to judge
     unchecked: bool = False  # The model did not decide on it
+    spell: float = field(default=0, compare=False)  # The `t` at which the last quiet time before it ended
     id: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
     queued: float = field(default_factory=monotonic, compare=False)  # When it began to wait
 
-# %% ../../nbs/core/09_events.ipynb #680a85d6
+# %% ../../nbs/core/09_events.ipynb #1bfd4065
 class EventQueue:
     "Events on their way to the sub-agent. Any thread may `put`."
 
@@ -40,18 +41,28 @@ class EventQueue:
         self.current: Event | None = None  # Taken out, and still without an outcome
         self.final: Event | None = None  # The one that ends the watch
         self.min_gap: float | None = None
+        self.quiet: float | None = None
+        self.active = self.spell = 0.0  # The last `t` at which anything went on, and when that began after a quiet time
         self.last_sent: float | None = None  # The last alert's `t`
         self.replayed = 0.0, 0  # In a recording that is played again: the last alert's `t`, and how many alerts had it
         self.changed, self._lock, self._held = threading.Event(), threading.Lock(), 0
 
-    def put(self, event: Event) -> None:
+    def busy(self, t: float) -> None:
+        "Note that what the plan looks for is there at `t`."
+        self.spell = t if self.quiet and t - self.active >= self.quiet else self.spell
+        self.active = max(self.active, t)
+
+    def put(self, event: Event) -> Event:
         with self._lock:
+            self.busy(event.t)
+            event = replace(event, spell=self.spell)
             if event.trigger.stops and not event.doubtful:
                 self.final = self.final or event
             elif self.final is None or event.t <= self.final.t:
                 self._held += len(self.events) == self.events.maxlen
                 self.events.append(replace(event, queued=monotonic()))
         self.changed.set()
+        return event
 
     def pop(self) -> Event | None:
         "The oldest event, or None if it was dealt with in an earlier run or comes too soon after an alert."
@@ -67,9 +78,10 @@ class EventQueue:
             return self.current
 
     def too_soon(self, event: Event) -> bool:
-        "Whether the rate limit holds `event` back."
-        gap = None if event.trigger.stops else self.min_gap
-        return gap is not None and self.last_sent is not None and round(event.t - self.last_sent, 6) < gap
+        "Whether `min_gap` or `quiet` holds `event` back."
+        if event.trigger.stops or (last := self.last_sent) is None:
+            return False
+        return bool((self.min_gap and round(event.t - last, 6) < self.min_gap) or (self.quiet and last >= event.spell))
 
     def sent(self, event: Event) -> None:
         "Note that `event` became an alert."

@@ -6,14 +6,15 @@
 __all__ = ['decline_tool', 'checked', 'wait_for_tool', 'Domain', 'new_plan', 'pollable', 'check_tools', 'tool_choices',
            'planning_prompt', 'read_request']
 
-# %% ../../nbs/core/08_reading.ipynb #98e40e1e
+# %% ../../nbs/core/08_reading.ipynb #cdd7a7a8
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 from ..base.errors import LLMCamError, suggest
-from ..base.words import clipped
+from ..base.states import PRESENCE, folded, known_values, state_lines
+from ..base.words import clipped, listed
 from .fc import form_msgs
 from .fn_to_schema import Tool, compact_schema, function_schema
 from .plan import Plan
@@ -43,23 +44,37 @@ def wait_for_tool(plan_type: type[Plan]) -> Tool:
     tool["function"]["parameters"] = compact_schema(plan_type)  # With the descriptions of its fields
     return tool.replace(role="decision")
 
-# %% ../../nbs/core/08_reading.ipynb #05914144
+# %% ../../nbs/core/08_reading.ipynb #5784b0d1
 class Domain:
     "What a plan can be about."
 
     plan_type: type[Plan] = Plan
 
+    def __init__(self, states: Callable[[], dict[str, list[str]]] = known_values):
+        self.states = states
+
     def facts(self) -> list[str]:
         "What the model has to know in order to plan."
-        return []
+        return state_lines(self.states())
 
     def head(self, replaces: Plan | None = None) -> list[str]:
         "The same for a short prompt, after the task's name."
-        return ["Plan, no camera"]
+        return ["Plan, no camera", *state_lines(self.states())]
 
     def ground(self, plan: Any) -> Planned:
         "`plan` with the model's words tied to things that exist, and a note on each change."
-        return Planned(plan)
+        wanted = [(folded(x.state), folded(x.value)) for x in (*plan.triggers, *plan.only_if) if x.state]
+        known = self.states() | {"presence": list(PRESENCE)} if wanted else {}
+        return Planned(plan, tuple(note for pair in dict.fromkeys(wanted) for note in _doubts(*pair, known)))
+
+
+def _doubts(state: str, value: str, known: dict[str, list[str]]) -> Iterator[str]:
+    if state == "presence" and value not in PRESENCE:
+        raise LLMCamError(f"presence is home or away, not {value!r}.")
+    if state not in known:
+        yield f"No state is called {state!r} yet, and nothing checks it until it is set."
+    elif value not in known[state]:
+        yield f"So far {state} has been {listed(known[state], 'or') or 'unknown'}, and never {value}."
 
 # %% ../../nbs/core/08_reading.ipynb #4fedcbe8
 def new_plan(domain: Domain, arguments: dict[str, Any], before: Plan | None = None) -> Plan:

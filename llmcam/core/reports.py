@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Listener', 'State', 'Report', 'Planned', 'Declined', 'Notification', 'Passed', 'Status', 'Stopped', 'log_trouble']
 
-# %% ../../nbs/core/05_reports.ipynb #7044fec1
+# %% ../../nbs/core/05_reports.ipynb #fda65559
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal
 from ..base.cards import aside, card, picture
 from .plan import Plan
 
-# %% ../../nbs/core/05_reports.ipynb #4d78aa38
+# %% ../../nbs/core/05_reports.ipynb #c0fcad82
 @dataclass(frozen=True)
 class Report:
     "Something that a stream has to say."
@@ -31,6 +31,8 @@ class Report:
 def _plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.astimezone().isoformat(timespec="seconds")
+    if isinstance(value, tuple):
+        return list(value)
     return str(value) if isinstance(value, Path) else round(value, 2) if isinstance(value, float) else value
 
 
@@ -62,7 +64,7 @@ class Declined(Report):
     def __str__(self) -> str:
         return self.message
 
-# %% ../../nbs/core/05_reports.ipynb #39405714
+# %% ../../nbs/core/05_reports.ipynb #8899f1d9
 @dataclass(frozen=True)
 class Notification(Report):
     "An alert."
@@ -75,6 +77,11 @@ class Notification(Report):
     snapshot: Path | None = None
     unchecked: bool = False  # It went out without the model's decision
     why: str = ""  # The trigger that fired, in words
+    camera: str = ""
+    watch: str = ""  # The watch's id
+    event: str = ""  # The trigger's kind, such as "appears"
+    things: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # Each has label, id, box, confidence and name
+    clip: Path | None = None
 
     def __str__(self) -> str:
         return self.message

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Listener', 'Camera']
 
-# %% ../../nbs/vision/11_camera.ipynb #aa224903
+# %% ../../nbs/vision/11_camera.ipynb #ba2d6d4f
 import atexit
 import logging
 import queue
@@ -35,10 +35,11 @@ from .detection.detectors import Detector
 from .detection.scheduler import DetectorBusy
 from .drawing import jpeg, save_snapshot
 from .pipeline import STALL, FrameProcessor, LocalProcessor
+from .places import Ignoring
 from .scene import Scene
 from .sources.options import SourceOptions
 from .sources.source import Source
-from .zones import Zone, check_zone
+from .zones import PARTS, Zone, check_zone
 
 # %% ../../nbs/vision/11_camera.ipynb #1d65580e
 def _open_processor(
@@ -102,7 +103,7 @@ def _stalled(last: Scene | None, t: float, time: datetime, local: bool) -> Scene
     last = last or Scene(t, time, 0, settled=False)
     return replace(last, t=t, time=time, usable=False, blind=why, motion=(), frame=None)
 
-# %% ../../nbs/vision/11_camera.ipynb #185724dd
+# %% ../../nbs/vision/11_camera.ipynb #00f8b234
 Listener = Callable[[Scene | None], None]
 _INTERVAL = 0.2  # Seconds between frames
 
@@ -138,6 +139,11 @@ class Camera:
         info = self._processor.info
         self.name, self.duration, self.live = name or configured or info.name, info.duration, info.live
         self.source = None if isinstance(source, Source) else configured or info.address  # May hold a password
+        ignored = cameras[configured].ignore if configured else ()
+        if unknown := [each for each in ignored if each not in (*self.zones, *PARTS, *info.labels)]:
+            self._processor.close()
+            raise LLMCamError(f"{self.name} ignores {unknown[0]!r}, which is no zone. Add it to its zones, or mend it.")
+        self._ignoring = Ignoring(ignored, self.zones)
         self.weights, self.labels, self.detector_name = _portable(weights), info.labels, info.detector_name
 
         self.stepped, self.frames, self.failed = not (realtime or info.live), 0, False
@@ -257,7 +263,7 @@ class Camera:
                 self._end(f"the camera failed: {redact(one_line(error))}" if self.failed else str(error))
                 return None
             if scene:
-                self._publish(scene)
+                self._publish(scene := self._ignoring(scene))
             return scene
 
     def _scene(self, t: float) -> Scene | None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['at_hand', 'system_message', 'record_turn', 'Conversation']
 
-# %% ../../../nbs/agents/chat/09_conversation.ipynb #fad911f8
+# %% ../../../nbs/agents/chat/09_conversation.ipynb #825c9869
 import json
 import logging
 import threading
@@ -21,6 +21,7 @@ from .service import Service
 from .tools import builtin_tools
 from ..watch.coverage import short_name
 from ...base.errors import LLMCamError
+from ...base.states import known_values, state_lines
 from ...base.store import Store
 from ...base.words import clipped
 from ...core.budget import Meter
@@ -52,7 +53,7 @@ def _latest(messages: Sequence[Message], size: int) -> list[Message]:
         start = index if messages[index]["role"] == "user" else start
     return list(messages[start:])
 
-# %% ../../../nbs/agents/chat/09_conversation.ipynb #7d9beb6d
+# %% ../../../nbs/agents/chat/09_conversation.ipynb #24ff1675
 def _preferences(knowledge: KnowledgeBase) -> list[str]:
     with suppress(LLMCamError):
         if dossier := knowledge.dossier():
@@ -62,7 +63,7 @@ def _preferences(knowledge: KnowledgeBase) -> list[str]:
 
 def at_hand(service: Service) -> list[str]:
     "The cameras, the latest watches and the goals, for a short prompt."
-    lines = [f"Cameras: {', '.join(service.cameras.names)}"]
+    lines = [f"Cameras: {', '.join(service.cameras.names)}", *state_lines(known_values())]
     watches = service.watches.items()
     shown = [pair for pair in watches if not pair[1].stopped][-20:] + [pair for pair in watches if pair[1].stopped][-3:]
     for number, each in sorted(shown, key=lambda pair: pair[0]):
@@ -77,12 +78,13 @@ def system_message(service: Service) -> Message:
     "The instructions, and how things stand now."
     facts = f"It is {datetime.now():%A %d %B %Y, %H:%M}.", f"Cameras: {', '.join(service.cameras.names)}."
     watches = clipped(service.list_watches(), 1500)
-    text = "\n".join([_INSTRUCTIONS, *facts, watches, *_preferences(service.knowledge)])
+    text = "\n".join([_INSTRUCTIONS, *facts, *state_lines(known_values()), watches, *_preferences(service.knowledge)])
     cameras = list(dict.fromkeys([*service.cameras.names, *on_record(Store(service.journal.folder))]))
     return form_msg("system", Prompt(text, "\n".join(["Chat", *at_hand(service)]), {"camera": cameras}))
 
-# %% ../../../nbs/agents/chat/09_conversation.ipynb #89b26c32
-_RETELLING = {"what_happened", "when_seen", "how_many", "search_memory", "list_alerts", "search_knowledge"}
+# %% ../../../nbs/agents/chat/09_conversation.ipynb #7f48d1f9
+_RETELLING = {"what_happened", "when_seen", "how_many", "list_alerts"}
+_RETELLING |= {"search_memory", "search_pictures", "search_knowledge"}
 
 
 def record_turn(journal: Journal, turn: Sequence[Message], cameras: Sequence[str]) -> None:

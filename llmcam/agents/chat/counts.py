@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['By', 'Counts', 'counts', 'write_csv']
 
-# %% ../../../nbs/agents/chat/11_counts.ipynb #9364c863
+# %% ../../../nbs/agents/chat/11_counts.ipynb #e14878f6
 import csv
 import re
 from bisect import bisect_right
@@ -17,7 +17,7 @@ from itertools import count, groupby, pairwise
 from typing import Literal, TextIO
 
 from .scope import Archive
-from ..watch.coverage import Period, Span, _gaps, short_name
+from ..watch.coverage import Period, Span, find_gaps, short_name
 from ...base.store import Store
 from ...base.words import counted, listed, span
 from ...memory.journal.journal import Journal
@@ -41,11 +41,11 @@ def _edges(first: datetime, last: datetime, by: By) -> list[datetime]:
             break
     return edges
 
-# %% ../../../nbs/agents/chat/11_counts.ipynb #7c1243c7
+# %% ../../../nbs/agents/chat/11_counts.ipynb #a79a2e24
 def _missed(spans: Sequence[Span], edges: Sequence[datetime], now: datetime) -> list[int]:
     "For each period, the seconds that none of `spans` covers."
     seconds = [0.0] * (len(edges) - 1)
-    for gap in _gaps([*spans, Span("", edges[-1], edges[-1])], Period(edges[0], edges[-1]), now):
+    for gap in find_gaps([*spans, Span("", edges[-1], edges[-1])], Period(edges[0], edges[-1]), now):
         assert gap.since and gap.until
         for n in range(bisect_right(edges, gap.since) - 1, min(bisect_right(edges, gap.until), len(seconds))):
             seconds[n] += (min(gap.until, edges[n + 1]) - max(gap.since, edges[n])).total_seconds()

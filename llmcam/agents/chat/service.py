@@ -35,12 +35,13 @@ def _number(watch: str | None = None, taken: int | None = None) -> int:
         known = db.execute("SELECT number FROM numbers WHERE watch = ?", (watch,)).fetchone()
         return known[0] if known else db.execute("REPLACE INTO numbers VALUES (?, ?)", (taken, watch)).lastrowid or 0
 
-# %% ../../../nbs/agents/chat/02_service.ipynb #e5d76b4d
+# %% ../../../nbs/agents/chat/02_service.ipynb #790c0bce
 def _line(number: int, each: Watch) -> str:
-    state = f"{each.state}, {counted(each.sent, 'alert')}"
+    until = f" until {end.astimezone():%a %H:%M}" if (end := each.resumes_at) else ""
+    state = f"{each.state}{until}, {counted(each.sent, 'alert')}"
     return f"Watch {number} on {each.camera.name} ({state}): {each.plan or clipped(each.request, 100)}"
 
-# %% ../../../nbs/agents/chat/02_service.ipynb #05d09601
+# %% ../../../nbs/agents/chat/02_service.ipynb #7bb789ab
 _KEPT_ENDED = 20  # Ended watches that stay listed
 NO_WATCH = "work-cycle"  # In the outbox, the sender of a message that is no alert
 
@@ -101,6 +102,16 @@ class Service:
         running = ", ".join(str(n) for n, each in self.watches.items() if not each.stopped) or "none"
         raise LLMCamError(f"There is no watch {number}. Running: {running}.")
 
+    def pause(self, number: int | None, seconds: float | None = None) -> list[int]:
+        "Pause a watch, or all that would send alerts before that time is over. Gives their numbers."
+        watches = [n for n, each in self.watches.items() if each.state in ("watching", "blind") or each.resumes_at]
+        return self._each(watches if number is None else [number], lambda each: each.pause(seconds), "running")
+
+    def unpause(self, number: int | None) -> list[int]:
+        "Let a watch go on, or all that are paused. Gives their numbers."
+        watches = [n for n, each in self.watches.items() if each.state == "paused"]
+        return self._each(watches if number is None else [number], Watch.resume, "paused")
+
     def list_watches(self) -> str:
         "List the watches, with their numbers and states."
         lines = [_line(number, each) for number, each in self.watches.items() if not each.stopped]
@@ -119,6 +130,13 @@ class Service:
             if not each.stopped:
                 each.stop(resumable=resumable)
         self.cameras.close()
+
+    def _each(self, numbers: list[int], act: Callable[[Watch], None], state: str) -> list[int]:
+        if not numbers:
+            raise LLMCamError(f"No watch is {state}.")
+        for number in numbers:
+            act(self.find(number))
+        return numbers
 
     def _add(self, number: int, started: Watch) -> None:
         with self._lock:

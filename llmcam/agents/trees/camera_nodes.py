@@ -31,7 +31,7 @@ from ...llm.vision import Vision
 from ...vision.drawing import jpeg
 from ...vision.scene import Thing
 
-# %% ../../../nbs/agents/trees/02_camera_nodes.ipynb #16be0546
+# %% ../../../nbs/agents/trees/02_camera_nodes.ipynb #517ca111
 @dataclass(frozen=True, eq=False)
 class Sighting:
     "What a `WaitFor` saw. As a text, it is the facts."
@@ -48,13 +48,13 @@ class Sighting:
 
 def _sighting(event: Event) -> Sighting:
     evidence: Evidence | None = event.evidence
-    things = tuple(thing for thing in evidence.scene.things if thing.id in evidence.ids) if evidence else ()
+    things = tuple(thing for thing in evidence.scene.things if thing.id in _ids(event)) if evidence else ()
     label = things[0].label if things else listed(getattr(event.trigger, "labels", ()), "or")
     return Sighting(event.t, event.time, label, things, event)
 
 
 def _ids(event: Event) -> set[int]:
-    return set(event.evidence.ids) if event.evidence else set()
+    return {thing.id for thing in event.evidence.about} if event.evidence else set()
 
 
 def _seen(event: Event) -> float:

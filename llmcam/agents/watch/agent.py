@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['ContextFinder', 'alert', 'CameraAgent']
 
-# %% ../../../nbs/agents/watch/08_agent.ipynb #a1f6394d
+# %% ../../../nbs/agents/watch/08_agent.ipynb #347f114e
 import logging
 import uuid
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class ContextFinder:
             tuple(clipped(article.body, 300) for article in articles),
         )
 
-# %% ../../../nbs/agents/watch/08_agent.ipynb #93f4bc4f
+# %% ../../../nbs/agents/watch/08_agent.ipynb #26d4bd21
 def alert(event: Event, message: str, why: str) -> Notification:
     "The notification about `event`."
     evidence, snapshot = event.evidence, None
@@ -77,7 +78,9 @@ def alert(event: Event, message: str, why: str) -> Notification:
         )
     except LLMCamError as error:
         logging.getLogger("llmcam").warning("%s", error)
-    return Notification(uuid.uuid4().hex, event.t, event.time, message, snapshot, event.unchecked, why)
+    things = evidence.things() if isinstance(evidence, Evidence) else ()
+    about: dict[str, Any] = {"event": event.trigger.event, "things": things}
+    return Notification(uuid.uuid4().hex, event.t, event.time, message, snapshot, event.unchecked, why, **about)
 
 # %% ../../../nbs/agents/watch/08_agent.ipynb #e5953ab8
 class CameraAgent(Agent):

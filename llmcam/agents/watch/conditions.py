@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Hit', 'Condition', 'moving', 'condition']
 
-# %% ../../../nbs/agents/watch/04_conditions.ipynb #dfc82973
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #54d94661
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from .presence import Presence
 from .triggers import CameraTrigger
@@ -16,7 +16,7 @@ from ...base.words import listed, one, span
 from ...vision.scene import Scene, Thing, shared
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/watch/04_conditions.ipynb #c95955f4
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #f64074e7
 @dataclass(frozen=True)
 class Hit:
     "A condition was met."
@@ -29,8 +29,13 @@ class Hit:
 class Condition:
     "The state of one trigger."
 
-    def __init__(self, trigger: CameraTrigger, zone: Zone | None = None):
-        self.trigger, self.presence = trigger, Presence(trigger, zone)
+    def __init__(self, trigger: CameraTrigger, zone: Zone | None = None, zones: Mapping[str, Zone] | None = None):
+        self.trigger, self.presence = trigger, Presence(trigger, zone, zones)
+
+    @property
+    def busy(self) -> bool:
+        "Whether what it looks for is there now."
+        return bool(self.presence.inside)
 
     def see(self, scene: Scene) -> Iterator[Hit]:
         "The hits in `scene`."
@@ -107,7 +112,7 @@ class _Count(Condition):
                 verb = "is" if len(things) == 1 else "are"
                 yield Hit(f"There {verb} {self.trigger.amount(len(things))}{self.trigger.place()}", things)
 
-# %% ../../../nbs/agents/watch/04_conditions.ipynb #8b09f0ff
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #1f4573ab
 _QUIET, _PAUSE = 2.0, 30.0
 
 
@@ -120,8 +125,13 @@ class _Moves(Condition):
     _last = -math.inf  # The latest motion
     _looks = 0
 
+    @property
+    def busy(self) -> bool:
+        return self._looks >= 2
+
     def see(self, scene: Scene) -> Iterator[Hit]:
         self.presence.update(scene)
+        scene = replace(scene, motion=self.presence.motion)
         self._looks = self._looks + 1 if moving(scene, self.presence.zone) else 0
         if self._looks >= 2:
             company = [thing.box for thing in scene.things if thing.arrived and thing.since <= self._last]
@@ -131,7 +141,7 @@ class _Moves(Condition):
             self._last = scene.seen
 
 
-def condition(trigger: CameraTrigger, zone: Zone | None = None) -> Condition:
+def condition(trigger: CameraTrigger, zone: Zone | None = None, zones: Mapping[str, Zone] | None = None) -> Condition:
     "A fresh condition for `trigger`."
     kinds = {"stays": _Stays, "absent": _Absent, "count": _Count, "changes": _Moves}
-    return (kinds | dict.fromkeys(("appears", "leaves"), _ComesOrGoes))[trigger.event](trigger, zone)
+    return (kinds | dict.fromkeys(("appears", "leaves"), _ComesOrGoes))[trigger.event](trigger, zone, zones)

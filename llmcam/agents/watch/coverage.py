@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['HEARTBEAT', 'moment', 'Period', 'find_period', 'Span', 'last_reached', 'last_watched', 'read_spans', 'short_name',
-           'caveats']
+           'find_gaps', 'caveats']
 
 # %% ../../../nbs/agents/watch/11_coverage.ipynb #22375673
 import json
@@ -125,11 +125,11 @@ def short_name(camera: str) -> str:
     "What the names of one camera have in common."
     return re.sub(r"\.(mp4|m4v|mov|mkv|avi|webm|ts|jpe?g|png)$|(?<=^webcam) 0$", "", camera.strip().lower())
 
-# %% ../../../nbs/agents/watch/11_coverage.ipynb #40a604c8
+# %% ../../../nbs/agents/watch/11_coverage.ipynb #99502dd8
 _NOTICEABLE, _LISTED = timedelta(seconds=2), 3
 
 
-def _gaps(spans: Sequence[Span], period: Period, now: datetime) -> list[Period]:
+def find_gaps(spans: Sequence[Span], period: Period, now: datetime) -> list[Period]:
     gaps, reached = [], period.since
     for span in spans:
         if reached is None or span.since - reached > _NOTICEABLE:
@@ -153,7 +153,7 @@ def caveats(spans: Sequence[Span], cameras: Iterable[str], period: Period, now: 
     lines, unwatched = [], []
     for camera in cameras:
         own = [span for span in spans if short_name(span.camera) == short_name(camera)]
-        gaps = _gaps(own, period, now)
+        gaps = find_gaps(own, period, now)
         if not own or period in gaps:
             unwatched.append(camera)
         elif gaps:

@@ -5,31 +5,39 @@
 # %% auto #0
 __all__ = ['Evidence', 'in_view', 'troubles', 'Change', 'changes']
 
-# %% ../../../nbs/agents/watch/06_events.ipynb #54cdd163
+# %% ../../../nbs/agents/watch/06_events.ipynb #79bcb5a9
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ...base.words import counted, listed
 from ...core.reports import Report, Status
 from ...vision.drawing import annotate
-from ...vision.scene import Scene
+from ...vision.scene import Scene, Thing
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/watch/06_events.ipynb #edeeaa05
+# %% ../../../nbs/agents/watch/06_events.ipynb #a2cd85a6
 @dataclass(frozen=True)
 class Evidence:
     "What an event looked like."
 
     scene: Scene
-    ids: tuple[int, ...] = ()
+    about: tuple[Thing, ...] = ()  # One that has left is no longer in the scene
     zone: Zone | None = None
 
     def picture(self) -> np.ndarray:
         "The scene, with the things and the zone that the event is about."
-        return annotate(self.scene, self.ids, [self.zone] if self.zone else [])
+        return annotate(self.scene, [thing.id for thing in self.about], [self.zone] if self.zone else [])
+
+    def things(self) -> tuple[dict[str, Any], ...]:
+        "What the event is about, as plain data."
+        return tuple(
+            {"label": x.label, "id": x.id, "box": [round(side, 3) for side in x.box]}
+            | {"confidence": round(x.confidence, 2), "name": x.name}
+            for x in self.about
+        )
 
 # %% ../../../nbs/agents/watch/06_events.ipynb #9feab528
 def in_view(scene: Scene) -> str:

@@ -5,14 +5,16 @@
 # %% auto #0
 __all__ = ['Vocabulary', 'Grounding']
 
-# %% ../../../nbs/agents/watch/02_grounding.ipynb #ede502ae
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #366a1041
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from .triggers import CameraPlan, CameraTrigger
+from .triggers import CameraOnlyIf, CameraPlan, CameraTrigger
 from ...base.errors import LLMCamError
+from ...base.states import known_values, state_lines
 from ...base.words import clipped, listed, plural
-from ...core.plan import Plan
+from ...core.plan import TIMERS, Plan
 from ...core.reading import Domain
 from ...core.reports import Planned
 from ...llm.local.notation import write_plan
@@ -109,14 +111,22 @@ def _part(name: str) -> Zone | None:
     ]
     return PARTS.get(" ".join(words)) or PARTS.get(" ".join([*words, "half"]))
 
-# %% ../../../nbs/agents/watch/02_grounding.ipynb #e01a276c
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #09c75236
 class Grounding(Domain):
     "What one camera can be asked about."
 
     plan_type = CameraPlan
 
-    def __init__(self, labels: Iterable[str], zones: Mapping[str, Zone] | None = None, camera: str = ""):
-        self.vocabulary, self._camera = Vocabulary(labels), camera
+    def __init__(
+        self,
+        labels: Iterable[str],
+        zones: Mapping[str, Zone] | None = None,
+        camera: str = "",
+        names: Callable[[], Sequence[str]] = tuple,  # Gives those that were taught
+        states: Callable[[], dict[str, list[str]]] = known_values,
+    ):
+        super().__init__(states)
+        self.vocabulary, self.camera, self.names = Vocabulary(labels), camera, names
         self.zones = {} if zones is None else zones
 
     def zone(self, name: str) -> Zone | None:
@@ -124,49 +134,99 @@ class Grounding(Domain):
         known = {_bare(key): zone for key, zone in dict(self.zones).items()}  # Another thread may be drawing one.
         return self.zones.get(name) or known.get(_bare(name)) or _part(name)
 
+    def place(self, name: str) -> str | None:
+        "What that zone is called, or else the label of the object that `name` stands for."
+        zone = self.zone(name)
+        return zone.name if zone else next(iter(self.vocabulary.resolve(name.removeprefix("the "))), None)
+
     def zone_facts(self) -> list[str]:
         return [clipped(f"Zones: {', '.join(self.zones)}", 300)] if self.zones else []
 
     def facts(self) -> list[str]:
         labels = clipped(f"The detector's labels: {', '.join(self.vocabulary.labels)}.", 900)
-        return [labels, "A camera cannot hear, or tell who someone is.", *self.zone_facts()]
+        return [labels, "A camera cannot hear, and knows only taught names.", *self.zone_facts(), *self._taught()]
 
     def head(self, replaces: Plan | None = None) -> list[str]:
         usual = {"person", "toothbrush"} <= set(labels := self.vocabulary.labels)  # The model knows COCO's labels.
-        lines = self.zone_facts() + [clipped(f"Labels: {', '.join(labels)}", 600)] * (not usual)
+        lines = self.zone_facts() + [clipped(f"Labels: {', '.join(labels)}", 600)] * (not usual) + self._taught()
         return ["Change", *lines, f"Now: {write_plan(replaces.model_dump())}"] if replaces else ["Plan", *lines]
 
     def ground(self, plan: CameraPlan) -> Planned:
         "`plan` in the detector's labels and the camera's zones."
-        notes: list[str] = []
-        triggers = [new for trigger in plan.triggers for new in self._labelled(self._placed(trigger, notes), notes)]
-        return Planned(plan.model_copy(update={"triggers": list(dict.fromkeys(triggers))}), tuple(dict.fromkeys(notes)))
+        notes, left_out = list(super().ground(plan).notes), list(plan.left_out)
+        triggers = [_narrowed(self, _placed(self, x, notes), notes, left_out) for x in plan.triggers]
+        triggers = [new for trigger in triggers for new in _labelled(self.vocabulary, trigger, notes)]
+        only_if = [new for only in plan.only_if if (new := _checkable(self, only, left_out))]
+        wishes = tuple(dict.fromkeys(clipped(wish, 200) for wish in left_out))[:8]
+        update = {"triggers": list(dict.fromkeys(triggers)), "only_if": tuple(only_if), "left_out": wishes}
+        return Planned(plan.model_copy(update=update), tuple(dict.fromkeys(notes)))
 
-    def _placed(self, trigger: CameraTrigger, notes: list[str]) -> CameraTrigger:
-        if not trigger.zone:
-            return trigger
-        zone, objects = self.zone(trigger.zone), self.vocabulary.resolve(trigger.zone.removeprefix("the "))
-        if zone and zone.line and not (trigger.event == "appears" if trigger.labels else trigger.question):
-            raise LLMCamError(f"{zone.name!r} is a line, so things can only cross it. Ask when one appears there.")
-        if not (zone or objects or _bare(trigger.zone) in _bare(self._camera).split() + [_bare(self._camera)]):
-            notes.append(f"No zone is called {trigger.zone!r}, so the whole picture is watched.")
-        return trigger.model_copy(update={"zone": zone.name if zone else objects[0] if objects else None})
+    def _taught(self) -> list[str]:
+        names = self.names()
+        return [clipped(f"Names: {', '.join(names)}", 300)] * bool(names) + state_lines(self.states())
 
-    def _labelled(self, trigger: CameraTrigger, notes: list[str]) -> list[CameraTrigger]:
-        if trigger.event in ("every", "value") or not trigger.labels:
-            return [trigger.model_copy(update={"labels": ()})]
-        labels = tuple(dict.fromkeys(label for word in trigger.labels for label in self.vocabulary.resolve(word)))
-        event = "appears" if trigger.event == "changes" else trigger.event
-        triggers = [trigger.model_copy(update={"labels": labels, "event": event})] if labels else []
-        if unknown := [word for word in trigger.labels if not self.vocabulary.resolve(word)]:
-            names = listed([repr(word) for word in unknown])
-            notes.append(f"The detector has no label for {names}, so a vision model is asked, which is less sure.")
-            thing = f"any {listed(unknown, 'or')}"
-            if trigger.event == "count" and (trigger.holds(0) or not trigger.holds(1)):
-                amount = trigger.model_copy(update={"labels": unknown}).amount(trigger.number or 0)
-                thing = f"{trigger.comparison()} {amount}"
-            question = (None if labels else trigger.question) or f"Can you see {thing}?"
-            kept = trigger.model_dump(include={"event", "zone", "seconds", "stops"})
-            kept |= {} if trigger.event in ("leaves", "stays", "absent") else {"event": "changes"}
-            triggers.append(CameraTrigger(question=question, **kept))
-        return triggers
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #67d5f1ef
+def _placed(grounding: Grounding, trigger: CameraTrigger, notes: list[str]) -> CameraTrigger:
+    if not trigger.zone:
+        return trigger
+    zone, place, camera = grounding.zone(trigger.zone), grounding.place(trigger.zone), _bare(grounding.camera)
+    if zone and zone.line and not (trigger.event == "appears" if trigger.labels else trigger.question):
+        raise LLMCamError(f"{zone.name!r} is a line, so things can only cross it. Ask when one appears there.")
+    if not (place or _bare(trigger.zone) in [*camera.split(), camera]):
+        notes.append(f"No zone is called {trigger.zone!r}, so the whole picture is watched.")
+    return trigger.model_copy(update={"zone": place})
+
+
+def _labelled(vocabulary: Vocabulary, trigger: CameraTrigger, notes: list[str]) -> list[CameraTrigger]:
+    if trigger.event in TIMERS or not trigger.labels:
+        return [trigger.model_copy(update={"labels": ()})]
+    labels = tuple(dict.fromkeys(label for word in trigger.labels for label in vocabulary.resolve(word)))
+    event = "appears" if trigger.event == "changes" else trigger.event
+    triggers = [trigger.model_copy(update={"labels": labels, "event": event})] if labels else []
+    if unknown := [word for word in trigger.labels if not vocabulary.resolve(word)]:
+        names = listed([repr(word) for word in unknown])
+        notes.append(f"The detector has no label for {names}, so a vision model is asked, which is less sure.")
+        thing = f"any {listed(unknown, 'or')}"
+        if trigger.event == "count" and (trigger.holds(0) or not trigger.holds(1)):
+            amount = trigger.model_copy(update={"labels": unknown}).amount(trigger.number or 0)
+            thing = f"{trigger.comparison()} {amount}"
+        question = (None if labels else trigger.question) or f"Can you see {thing}?"
+        kept = trigger.model_dump(include={"event", "zone", "seconds", "stops"})
+        kept |= {} if trigger.event in ("leaves", "stays", "absent") else {"event": "changes"}
+        triggers.append(CameraTrigger(question=question, **kept))
+    return triggers
+
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #2123a0d9
+def _area(grounding: Grounding, name: str) -> str | None:
+    zone = grounding.zone(name)
+    return None if zone and zone.line else grounding.place(name)
+
+
+def _narrowed(grounding: Grounding, trigger: CameraTrigger, notes: list[str], left_out: list[str]) -> CameraTrigger:
+    tracked = trigger.event not in TIMERS and any(map(grounding.vocabulary.resolve, trigger.labels))
+    motion, update = trigger.event == "changes" and not (trigger.labels or trigger.question), dict[str, Any]()
+    for field, words in trigger.narrowing().items():
+        given = getattr(trigger, field)
+        if not (tracked or (motion and field == "ignore")):
+            left_out.append(words)
+            update[field] = None if isinstance(given, str) else ()
+        elif field.endswith("names"):
+            taught = {name.casefold(): name for name in grounding.names()}
+            notes += [f"Nothing has been taught as {name!r} yet." for name in given if name.casefold() not in taught]
+            update[field] = tuple(taught.get(name.casefold(), name) for name in given)
+        else:
+            areas = {name: _area(grounding, name) for name in ([given] if isinstance(given, str) else given)}
+            left_out += [f"{words} (draw a zone called {name!r})" for name, area in areas.items() if not area]
+            update[field] = areas[given] if isinstance(given, str) else tuple(filter(None, areas.values()))
+    return trigger.model_copy(update=update)
+
+
+def _checkable(grounding: Grounding, only: CameraOnlyIf, left_out: list[str]) -> CameraOnlyIf | None:
+    labels, zone = (
+        [grounding.vocabulary.resolve(word) for word in only.labels],
+        only.zone and _area(grounding, only.zone),
+    )
+    if only.labels and not (all(labels) and bool(zone) == bool(only.zone)):
+        left_out.append(f"only if {only.words()}")
+        return None
+    return only.model_copy(update={"labels": tuple(dict.fromkeys(sum(labels, ()))), "zone": zone})

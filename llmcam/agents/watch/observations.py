@@ -20,7 +20,7 @@ from ...memory.journal.memories import Memory
 from ...vision.drawing import jpeg
 from ...vision.scene import Scene
 
-# %% ../../../nbs/agents/watch/12_observations.ipynb #f12a2fbe
+# %% ../../../nbs/agents/watch/12_observations.ipynb #2582142f
 @dataclass(frozen=True)
 class Observation:
     "A memory on its way to the journal."
@@ -64,7 +64,7 @@ class Observer:
             when = scene.time - timedelta(seconds=max(0, scene.seen - thing.since))
             text = f"{one(thing.label).capitalize()} came into view of {self._camera}."
             memory = Memory(0, when, "arrival", text, self._camera, thing.label)
-            yield Observation(memory, scene.t, Evidence(scene, (thing.id,)) if scene.frame else None)
+            yield Observation(memory, scene.t, Evidence(scene, (thing,)) if scene.frame else None)
 
     def _observation(self, scene: Scene, kind: str, text: str, when: datetime, label: str | None = None) -> Observation:
         return Observation(Memory(0, when, kind, text, self._camera, label), scene.t)

@@ -5,16 +5,18 @@
 # %% auto #0
 __all__ = ['Presence']
 
-# %% ../../../nbs/agents/watch/03_presence.ipynb #fb0589b5
-from dataclasses import dataclass
+# %% ../../../nbs/agents/watch/03_presence.ipynb #64400242
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from .triggers import CameraTrigger
-from ...vision.scene import Box, Scene, Thing, area, iou, shared
-from ...vision.zones import Point, Zone, rectangle
+from ...vision.places import MARGIN, Ignoring, Place
+from ...vision.scene import Box, Scene, Thing
+from ...vision.zones import Point, Zone
 
-# %% ../../../nbs/agents/watch/03_presence.ipynb #84134c49
+# %% ../../../nbs/agents/watch/03_presence.ipynb #b4696e74
 _AXES = {"left": (0, -1), "right": (0, 1), "up": (1, -1), "down": (1, 1)}
-_TRAVEL, _MARGIN = 0.12, 0.03  # Of the frame
+_TRAVEL = 0.12  # Of the frame
 
 
 def _gain(old: Box, new: Box, axis: int, sign: int) -> float:
@@ -23,7 +25,7 @@ def _gain(old: Box, new: Box, axis: int, sign: int) -> float:
     free = [side for side in sides if min(side) > 0.02 and max(side) < 0.98]
     return min(sign * (after - before) for before, after in free or sides)
 
-# %% ../../../nbs/agents/watch/03_presence.ipynb #6e3c0b70
+# %% ../../../nbs/agents/watch/03_presence.ipynb #1529ffe8
 @dataclass
 class _Visit:
     thing: Thing
@@ -33,6 +35,7 @@ class _Visit:
     side: Point | None = None  # Where it last was, well clear of the line
     told: bool = False  # Its coming has been reported
     course: str | None = None
+    been: set[str] = field(default_factory=set)  # The places that it has come from
 
     def follow(self, thing: Thing) -> None:
         self.thing = thing
@@ -45,7 +48,7 @@ class _Visit:
 
     def cross(self, line: Zone, direction: str | None) -> int:
         here = line.anchor(self.thing.box)
-        if abs(line.depth(here)) < _MARGIN / 2:
+        if abs(line.depth(here)) < MARGIN / 2:
             return 0
         there, self.side = self.side, here
         if there is None or not line.crossed(there, here):
@@ -56,87 +59,58 @@ class _Visit:
         beyond = (here[0] + sign * (axis == 0), here[1] + sign * (axis == 1))
         return int((line.depth(beyond) - line.depth(here)) * line.depth(here) > 0)
 
-# %% ../../../nbs/agents/watch/03_presence.ipynb #00079a2d
-_REMEMBERED = 8
-
-
-class _Objects:
-    "The boxes of the things that are a zone."
-
-    def __init__(self, label: str):
-        self.label = label
-        self.boxes: dict[int, Box] = {}
-        self._hidden: list[int] = []
-
-    def update(self, scene: Scene) -> None:
-        seen = {thing.id: thing.box for thing in scene.things if self.label in {thing.label, *thing.also}}
-        self._hidden = [
-            id
-            for id, box in self.boxes.items()
-            if id not in seen
-            and (id in self._hidden or any(shared(box, thing.box) for thing in scene.things))
-            and not any(iou(box, other) > 0.3 for other in seen.values())
-        ][-_REMEMBERED:]
-        self.boxes = {id: self.boxes[id] for id in self._hidden} | seen
-
-    def hold(self, thing: Thing, share: float) -> bool:
-        return any(
-            id != thing.id and shared(thing.box, box) >= share * area(thing.box) for id, box in self.boxes.items()
-        )
-
-# %% ../../../nbs/agents/watch/03_presence.ipynb #877928a3
+# %% ../../../nbs/agents/watch/03_presence.ipynb #9d43fcc5
 class Presence:
-    "Follows the things that match one trigger's labels, zone and direction."
+    "Follows the things that match one trigger's labels, places and direction."
 
-    def __init__(self, trigger: CameraTrigger, zone: Zone | None = None):
-        self._trigger, self.zone = trigger, zone
-        self._objects = _Objects(trigger.zone) if trigger.zone and zone is None else None
+    def __init__(self, trigger: CameraTrigger, zone: Zone | None = None, zones: Mapping[str, Zone] | None = None):
+        self._trigger, self.zone, self._ignoring = trigger, zone, Ignoring(trigger.ignore, zones or {})
+        self._place = Place(trigger.zone, {trigger.zone: zone} if zone else {}) if trigger.zone else None
+        self._origins = [Place(name, zones or {}) for name in (trigger.from_zone, trigger.not_from_zone) if name]
         self._visits: dict[int, _Visit] = {}
         self.began: float | None = None  # Its first look, on the `seen` clock
+        self.motion: tuple[Box, ...] = ()  # In the last scene, outside the places that are ignored
 
     @property
     def inside(self) -> list[tuple[Thing, float]]:
         "The things that are there now, each with the `seen` time since which it has been."
-        return [(visit.thing, visit.since) for visit in self._visits.values() if visit.since is not None]
+        return [(v.thing, v.since) for v in self._visits.values() if v.since is not None and self._wanted(v)]
 
     def update(self, scene: Scene) -> tuple[list[Thing], list[Thing]]:
         "The things that came, and those that went."
         first, self.began = self.began is None, scene.seen if self.began is None else self.began
-        if objects := self._objects:
-            objects.update(scene)
-            self.zone = rectangle(objects.label, max(objects.boxes.values(), key=area)) if objects.boxes else self.zone
-        before, self._visits = self._visits, {}
-        came, went = [], []
+        for place in filter(None, [self._place, *self._origins]):
+            place.update(scene)
+        scene, self.zone = self._ignoring(scene), (self._place and self._place.outline()) or self.zone
+        before, self._visits, self.motion = self._visits, {}, scene.motion
+        changes = []
         for thing in scene.things:
             if thing.id in before or {thing.label, *thing.also} & {*self._trigger.labels}:
-                visit = before.pop(thing.id, None) or _Visit(thing, thing.box, first or not thing.arrived)
-                self._visits[thing.id] = visit
+                old = before.pop(thing.id, None)
+                visit = self._visits[thing.id] = old or _Visit(thing, thing.box, first or not thing.arrived)
                 visit.follow(thing)
-                change = (
-                    visit.cross(self.zone, self._trigger.direction)
-                    if self.zone and self.zone.line
-                    else self._move(visit, scene.seen)
-                )
-                came += [thing] * (change > 0)
-                went += [thing] * (change < 0)
-        gone = [v.thing for v in before.values() if v.since is not None and v.heading(self._trigger.direction)]
-        return came, went + gone
+                if not (old and self._place and self._place.holds(thing.box)):
+                    visit.been |= {place.name for place in self._origins if place.holds(thing.box)}
+                changes.append((visit, self._move(visit, scene.seen)))
+        changes += [(v, -1) for v in before.values() if v.since is not None and v.heading(self._trigger.direction)]
+        came, went = ([v.thing for v, change in changes if change == way and self._wanted(v)] for way in (1, -1))
+        return came, went
 
-    def _covers(self, thing: Thing, inside: bool) -> bool:
-        if self._objects:
-            return self._objects.hold(thing, 0.3 if inside else 0.6)
-        return self.zone is None or self.zone.depth(self.zone.anchor(thing.box)) >= -_MARGIN * inside
+    def _wanted(self, visit: _Visit) -> bool:
+        return self._trigger.from_zone in {None, *visit.been} and self._trigger.not_from_zone not in visit.been
 
     def _move(self, visit: _Visit, seen: float) -> int:
-        direction, was = self._trigger.direction, visit.since is not None
+        direction, was, place = self._trigger.direction, visit.since is not None, self._place
+        if self.zone and self.zone.line:
+            return visit.cross(self.zone, direction)
         heading = visit.heading(direction)
-        if not self._covers(visit.thing, was):
+        if place and not place.holds(visit.thing.box, loosely=was):
             visit.since, visit.told = None, False
-            if self._objects is None or self._objects.boxes:  # Seen outside, so that coming in will be news.
+            if place.outline():  # Seen outside, so that coming in will be news.
                 visit.known = False
             return -(was and heading)
         if not was:
-            visit.since = seen if self._trigger.zone else max(visit.thing.since, self.began or 0)
+            visit.since = seen if place else max(visit.thing.since, self.began or 0)
         if visit.told or not heading or (visit.known and not direction):
             return 0
         visit.told = True

@@ -123,7 +123,7 @@ class Confirmed(Condition):
 
         self._ask(Question(self.trigger.question or "", image, lambda: not case.belief.state, hear))
 
-# %% ../../../nbs/agents/watch/05_questions.ipynb #55e65f86
+# %% ../../../nbs/agents/watch/05_questions.ipynb #09a0dfd3
 _SETTLE, _LEAST_GAP, _RESTLESS_GAP, _SECOND_LOOK, _DRIFT = 1.0, 4.0, 8.0, 1.0, 25
 
 
@@ -137,6 +137,10 @@ class Answered(Condition):
         self._follow_up, self._thumbnail = False, np.zeros(0)
         self._state: bool | None = None
         self._since: float | None = None  # When the awaited answer began, until it has been told
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._state)
 
     def see(self, scene: Scene) -> Iterator[Hit]:
         self.presence.update(scene)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recorder', 'recording']
 
-# %% ../../../nbs/agents/watch/13_recorder.ipynb #b7ce3dd7
+# %% ../../../nbs/agents/watch/13_recorder.ipynb #6d3ad925
 import hashlib
 import logging
 import os
@@ -15,14 +15,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from .coverage import HEARTBEAT, Span, last_reached, last_watched, short_name
 from .observations import Observation, Observer, save_picture
 from ...base.errors import one_line
 from ...base.settings import config
 from ...base.store import Claim, Store, utc
-from ...core.reports import Notification
+from ...core.reports import Notification, Passed
 from ...delivery.messages import prune
 from ...memory.journal.memories import Memory, storable, write_memory
 from ...vision.camera import Camera
@@ -152,7 +152,7 @@ class _Buffer:
         if spans and spans[-1].lasting:
             self.spans[0] = replace(self.spans[0], since=spans[-1].until)
 
-# %% ../../../nbs/agents/watch/13_recorder.ipynb #85440837
+# %% ../../../nbs/agents/watch/13_recorder.ipynb #eb14ca16
 _CLOSING = 15  # Seconds to wait for the last write
 
 
@@ -178,11 +178,15 @@ class Recorder:
                     self._see(self._camera.latest)
                 self._camera.subscribe(self._see)
 
-    def alert(self, alert: Notification) -> None:
-        "Add an alert that was sent about this camera."
-        clock = f", {alert.time.astimezone():%H:%M:%S})"  # A memory has its time apart from its text.
-        text = f"Alert sent: {alert}".replace(clock, ")")
-        memory = Memory(0, alert.time, "alert", text, self._camera.name, picture=alert.snapshot)
+    def outcome(self, report: Notification | Passed) -> None:
+        "Add an alert that was sent about this camera, or one that was held back."
+        if isinstance(report, Notification):
+            clock = f", {report.time.astimezone():%H:%M:%S})"  # A memory has its time apart from its text.
+            text = f"Alert sent: {report}".replace(clock, ")")
+            memory = Memory(0, report.time, "alert", text, self._camera.name, picture=report.snapshot)
+        else:
+            now = self._camera.latest.time if self._camera.latest else datetime.now(UTC)
+            memory = Memory(0, now, "passed", f"No alert: {report.event} {report.reason}", self._camera.name)
         with self._lock:
             self._buffer.add([Observation(memory)])
         self._news.set()

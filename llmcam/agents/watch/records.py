@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Spec', 'Progress', 'Record', 'update', 'restore', 'interrupted']
 
-# %% ../../../nbs/agents/watch/10_records.ipynb #30b2cd53
+# %% ../../../nbs/agents/watch/10_records.ipynb #f3fc4706
 import logging
+import math
 import sqlite3
 import uuid
 from collections.abc import Callable, Iterator
@@ -23,7 +24,7 @@ from ...base.store import Store
 from ...core.events import Event
 from ...core.reports import Notification, Passed, Planned, Report
 
-# %% ../../../nbs/agents/watch/10_records.ipynb #a4d14b62
+# %% ../../../nbs/agents/watch/10_records.ipynb #1267b4d5
 class Spec(BaseModel):
     "What was asked for."
 
@@ -48,6 +49,9 @@ class Progress(BaseModel):
     last_t: float = 0  # The last alert's `t`, and how many alerts had it
     at_last_t: int = 0
     paused: bool = False
+    resumes: float | None = None  # The `t` at which a pause ends by itself
+    active: float = 0  # As in the queue of events
+    spell: float = 0
     llm_calls: int = 0
     prompt_tokens: int = 0
     budget_day: tuple[float, int, int] | None = None
@@ -95,7 +99,7 @@ class Record:
         if held:
             held.release()
 
-# %% ../../../nbs/agents/watch/10_records.ipynb #811c484c
+# %% ../../../nbs/agents/watch/10_records.ipynb #b0546226
 def update(record: Record, agent: CameraAgent, report: Report | None = None) -> None:
     "Bring `record` up to date with `agent`, which has just made `report`."
     waiter, meter = agent.waiter, agent.meter
@@ -104,6 +108,8 @@ def update(record: Record, agent: CameraAgent, report: Report | None = None) -> 
     state: dict[str, Any] = {}
     if waiter.plan:
         state = {"plan": waiter.plan, "started": waiter.started, "asked_at": waiter.asked_at, "paused": waiter.paused}
+        state |= {"active": waiter.queue.active, "spell": waiter.queue.spell}
+        state["resumes"] = waiter.resumes if waiter.resumes < math.inf else None
         record.waiting = waiter.queue.waiting() if agent.monitor.live else []
         record.spec.zones = {name: list(zone.points) for name, zone in dict(agent.monitor.camera.zones).items()}
     costs = {"llm_calls": meter.calls, "prompt_tokens": meter.prompt_tokens, "budget_day": meter.day}
@@ -112,11 +118,11 @@ def update(record: Record, agent: CameraAgent, report: Report | None = None) -> 
         record.sent, now.at_last_t = record.sent + 1, 1 + now.at_last_t * (report.t == now.last_t)
         now.last_sent, now.last_t = report.time, report.t
 
-# %% ../../../nbs/agents/watch/10_records.ipynb #ea2677fc
+# %% ../../../nbs/agents/watch/10_records.ipynb #a4978abd
 def restore(record: Record, agent: CameraAgent) -> Planned | None:
     "Put `agent` back where `record` left off. Gives the plan, if there was one."
     progress, waiter, meter = record.progress, agent.waiter, agent.meter
-    agent.sent, waiter.paused = record.sent, progress.paused
+    agent.sent, waiter.resumes = record.sent, (progress.resumes or math.inf) if progress.paused else 0
     meter.calls, meter.prompt_tokens = progress.llm_calls, progress.prompt_tokens
     meter.day = progress.budget_day or meter.day
     if progress.plan is None:
@@ -127,6 +133,7 @@ def restore(record: Record, agent: CameraAgent) -> Planned | None:
     elif progress.started:
         since = (datetime.now(UTC) - progress.started).total_seconds()
         waiter.asked_at, elapsed = progress.asked_at, max(since, progress.last_t, *(e.t for e in record.waiting))
+        waiter.queue.active, waiter.queue.spell = progress.active, progress.spell
         for event in record.waiting:
             waiter.queue.put(event)
     return waiter.arm(progress.plan, elapsed)

@@ -107,7 +107,7 @@ def start(
         record.own()
         return Watch(record, CameraAgent(request, opened, chosen, given), on_report, callback, cleanup)
 
-# %% ../../../nbs/agents/watch/15_start.ipynb #be8364a6
+# %% ../../../nbs/agents/watch/15_start.ipynb #c339d0ec
 def revive(
     record: Record,  # As `interrupted` gives it
     *,
@@ -130,7 +130,7 @@ def revive(
             check_room()
             camera = cleanup.enter_context(borrow(opened or spec.source, spec.weights, spec.realtime, True, cluster))
             camera.name = spec.camera
-            used = {trigger.zone for trigger in record.progress.plan.triggers} if record.progress.plan else set()
+            used = record.progress.plan.places() if record.progress.plan else set()
             for name, points in spec.zones.items():
                 if name in used or not opened:  # An open camera knows best which of the others it still has.
                     camera.zones.setdefault(name, Zone(name, tuple(points)))

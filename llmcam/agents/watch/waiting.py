@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_events', 'read_events']
 
-# %% ../../../nbs/agents/watch/09_waiting.ipynb #dcdd47b8
+# %% ../../../nbs/agents/watch/09_waiting.ipynb #76fb1229
 import sqlite3
 from collections.abc import Sequence
 from datetime import datetime
@@ -19,15 +19,17 @@ from .triggers import CameraTrigger
 from ...base.store import Store, utc
 from ...core.events import Event
 from ...vision.drawing import jpeg
-from ...vision.scene import Frame, Scene
+from ...vision.scene import Frame, Scene, Thing
 
-# %% ../../../nbs/agents/watch/09_waiting.ipynb #ffa44517
-class _Stored(BaseModel, from_attributes=True):
+# %% ../../../nbs/agents/watch/09_waiting.ipynb #f1b27293
+class _Stored(BaseModel):
     t: float
     time: datetime
     trigger: CameraTrigger
     text: str
     doubtful: bool
+    things: tuple[Thing, ...] = ()  # Those in view, which `only_if` may count
+    about: tuple[Thing, ...] = ()
 
 
 def write_events(db: sqlite3.Connection, watch: str, events: Sequence[Event]) -> None:
@@ -36,15 +38,17 @@ def write_events(db: sqlite3.Connection, watch: str, events: Sequence[Event]) ->
     db.executemany("DELETE FROM events WHERE id = ?", [(id,) for id in stored - {event.id for event in events}])
     for event in (event for event in events if event.id not in stored):
         picture = jpeg(event.evidence.picture()) if event.evidence and event.evidence.scene.frame else None
-        row = event.id, watch, utc(event.time), _Stored.model_validate(event).model_dump_json(), picture
+        seen = {"things": event.evidence.scene.things, "about": event.evidence.about} if event.evidence else {}
+        row = event.id, watch, utc(event.time), _Stored(**vars(event), **seen).model_dump_json(), picture
         db.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row)
 
-# %% ../../../nbs/agents/watch/09_waiting.ipynb #00b9fd20
+# %% ../../../nbs/agents/watch/09_waiting.ipynb #decefa36
 def _event(id: str, text: str, picture: bytes | None) -> Event:
     stored = _Stored.model_validate_json(text)
     image = cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_COLOR) if picture else None
-    scene = Scene(stored.t, stored.time, stored.t, frame=None if image is None else Frame(image))
-    return Event(**dict(stored), evidence=Evidence(scene), id=id)
+    scene = Scene(stored.t, stored.time, stored.t, stored.things, frame=None if image is None else Frame(image))
+    evidence = Evidence(scene, stored.about)
+    return Event(stored.t, stored.time, stored.trigger, stored.text, evidence, stored.doubtful, id=id)
 
 
 def read_events(store: Store, watch: str) -> list[Event]:

@@ -5,12 +5,15 @@
 # %% auto #0
 __all__ = ['running', 'Watch']
 
-# %% ../../../nbs/agents/watch/14_watch.ipynb #5d7d2c56
+# %% ../../../nbs/agents/watch/14_watch.ipynb #31c1d53a
 import logging
+import math
 import threading
 from collections import deque
+from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 from .agent import CameraAgent
@@ -20,12 +23,13 @@ from .records import Record, restore, update
 from ...base.background import Relay
 from ...base.cards import aside, card, show_live, stack, text
 from ...base.errors import LLMCamError, one_line
+from ...base.event_loops import as_they_come
 from ...base.redaction import redact
 from ...base.store import StoreError
 from ...base.words import counted
 from ...core.agent import current_agent
 from ...core.reading import checked, read_request
-from ...core.reports import Declined, Listener, Notification, Planned, Report, Status, Stopped
+from ...core.reports import Declined, Listener, Notification, Passed, Planned, Report, Status, Stopped
 from ...delivery.outbox import outbox
 from ...delivery.sender import Callback
 
@@ -48,9 +52,9 @@ def _card(watch: "Watch", cost: str) -> str:
     state, shown = aside(f"{watch.camera.name} · {watch.state}"), stack(alert._repr_html_() for alert in alerts)
     return card(watch.request, state, text(watch.plan or ""), shown, text(now), aside(f"{sent} · {cost}"))
 
-# %% ../../../nbs/agents/watch/14_watch.ipynb #a2b2c7fc
+# %% ../../../nbs/agents/watch/14_watch.ipynb #a78f3215
 running: set["Watch"] = set()
-_FLUSH, _LISTENERS, _log = 30, 10, logging.getLogger("llmcam")
+_FLUSH, _LISTENERS, _LONGEST_PAUSE, _log = 30, 10, 366 * 86400, logging.getLogger("llmcam")
 
 
 class Watch:
@@ -99,6 +103,13 @@ class Watch:
         return "paused" if self._agent.waiter.paused else "blind" if scene and scene.blind else "watching"
 
     @property
+    def resumes_at(self) -> datetime | None:
+        "When its pause will end, if it has one that ends by itself."
+        waiter = self._agent.waiter
+        timed = self.state == "paused" and waiter.resumes < math.inf
+        return waiter.started + timedelta(seconds=waiter.resumes) if timed else None
+
+    @property
     def notifications(self) -> list[Notification]:
         "The alerts since it was started or resumed, oldest first; the last thousand of them."
         return list(self._alerts)
@@ -136,14 +147,17 @@ class Watch:
         if not self._called_by_itself():
             self._ended.wait(_FLUSH)
 
-    def pause(self) -> None:
-        "Send nothing until `resume`. What happens meanwhile is not reported later."
-        self._active().waiter.paused = True
+    def pause(self, seconds: float | None = None) -> None:
+        "Send nothing for so long, or until `resume`. What happens meanwhile is not reported later."
+        if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds <= _LONGEST_PAUSE):
+            raise LLMCamError("A pause is a number of seconds, above 0 and up to a year. Without one it has no end.")
+        waiter = self._active().waiter
+        waiter.resumes = waiter.sensor.now()[0] + (seconds or math.inf)
         self._save()
 
     def resume(self) -> None:
         "Go on after `pause`."
-        self._active().waiter.paused = False
+        self._active().waiter.resumes = 0
         self._save()
 
     def change(
@@ -165,6 +179,9 @@ class Watch:
     def plot(self) -> Any:
         "A matplotlib figure of its camera's counts over time, with its alerts marked."
         return self.camera.plot([alert.time for alert in self.notifications])
+
+    def __aiter__(self) -> AsyncIterator[Notification]:
+        return as_they_come(self._alerts, self._thread, self.wait)
 
     def __enter__(self) -> Self:
         return self
@@ -196,10 +213,11 @@ class Watch:
             self._finish(report)
             return
         if isinstance(report, Notification):
+            report = replace(report, camera=self.camera.name, watch=self.id)
             self._alerts.append(report)  # Before a callback can look
         self._save(report)
-        if isinstance(report, Notification):
-            self._recorder.alert(report)
+        if isinstance(report, Notification | Passed):
+            self._recorder.outcome(report)
         elif isinstance(report, Planned):
             self._recorder.start()  # No sooner, or a recording would play while the request is read.
             self.plan = report

@@ -20,8 +20,8 @@ from ...core.fn_to_schema import Tool, function_schema
 from ...llm.model import Failure, Message, Model, Prompt, calls_in
 from ...memory.workspace.todos import State
 
-# %% ../../../nbs/agents/work/01_attempts.ipynb #df92b1f4
-RECALLING = ("what_happened", "when_seen", "how_many", "search_memory", "list_alerts")
+# %% ../../../nbs/agents/work/01_attempts.ipynb #b1e3c5a8
+RECALLING = ("what_happened", "when_seen", "how_many", "search_memory", "search_pictures", "list_alerts")
 _ENDINGS = ("mark_done", "split_todo", "hand_to_user")
 
 

@@ -77,8 +77,8 @@ class CycleState(BaseModel):
         except (OSError, ValidationError):
             raise LLMCamError(f"{path} is damaged or from a newer llmcam. Move it aside to start afresh.") from None
 
-# %% ../../../nbs/agents/work/04_phases.ipynb #0542810d
-_READ_ONLY = {"look", "ask_image", "list_watches", "search_knowledge", *RECALLING}
+# %% ../../../nbs/agents/work/04_phases.ipynb #c57af1d1
+_READ_ONLY = {"look", "ask_image", "list_watches", "list_states", "list_examples", "search_knowledge", *RECALLING}
 
 
 def _unhandled(store: Store, memory: Memory, conversation: Sequence[Message]) -> str | None:

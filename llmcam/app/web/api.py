@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Problem', 'api']
 
-# %% ../../../nbs/app/web/03_api.ipynb #66e71702
+# %% ../../../nbs/app/web/03_api.ipynb #73e543f7
 import asyncio
 import json
 import re
@@ -13,6 +13,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -39,6 +40,8 @@ from llmcam.app.web.views import (
 )
 from ...base.errors import LLMCamError
 from ...base.settings import home
+from ...base.states import set_state, states
+from ...base.times import coming
 from ...core.reports import Report
 from ...delivery.outbox import outbox
 from ...llm.model import ModelError, text_of
@@ -79,7 +82,7 @@ _api = APIRouter(
     responses={"4XX": {"model": Problem}},
 )
 
-# %% ../../../nbs/app/web/03_api.ipynb #abb5a539
+# %% ../../../nbs/app/web/03_api.ipynb #a9b0cecd
 @_api.get("/watches")
 def _list_watches(service: _Service) -> list[WatchView]:
     "The running watches, and the last few that ended."
@@ -104,13 +107,25 @@ def _change_watch(
     watch: _Watch,
     request: Annotated[str | None, Body()] = None,
     paused: Annotated[bool | None, Body()] = None,
+    seconds: Annotated[float | None, Body()] = None,
 ) -> WatchView:
-    "Give a watch a new request, pause it, or let it go on."
+    "Give a watch a new request, pause it, or let it go on. With `seconds`, a pause ends by itself."
     if request is not None:
         watch.change(request)
-    if paused is not None:
-        (watch.pause if paused else watch.resume)()
+    if paused is False:
+        watch.resume()
+    elif paused or seconds is not None:
+        watch.pause(seconds)
     return WatchView.of(id, watch)
+
+
+@_api.patch("/watches")
+def _pause_watches(
+    service: _Service, paused: Annotated[bool, Body()], seconds: Annotated[float | None, Body()] = None
+) -> list[WatchView]:
+    "Pause all watches, or let them go on."
+    numbers = service.pause(None, seconds) if paused else service.unpause(None)
+    return [WatchView.of(number, service.find(number)) for number in numbers]
 
 
 @_api.delete("/watches/{id}")
@@ -118,7 +133,20 @@ def _stop_watch(id: int, watch: _Watch) -> WatchView:
     watch.stop()
     return WatchView.of(id, watch)
 
-# %% ../../../nbs/app/web/03_api.ipynb #cc6198b1
+# %% ../../../nbs/app/web/03_api.ipynb #b0b053ce
+@_api.get("/states")
+def _list_states() -> dict[str, str | None]:
+    "The value of each state. An unknown one is null."
+    return states()
+
+
+@_api.put("/states/{name}")
+def _set_state(name: str, value: _Field, until: Annotated[str | None, Body()] = None) -> dict[str, str | None]:
+    "Set a state, such as `presence` to `away`, and list them all. `until`, such as 6pm or 2h, sets it back."
+    set_state(name, value, coming(until, datetime.now().astimezone()) if until else None)
+    return states()
+
+
 @_api.get("/cameras")
 def _list_cameras(service: _Service) -> list[CameraView]:
     return [CameraView.of(service.cameras, name) for name in service.cameras.names]

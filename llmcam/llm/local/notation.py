@@ -13,38 +13,51 @@ from typing import Any
 
 from ...base.times import clock, duration, interval, weekdays
 
-# %% ../../../nbs/llm/local/04_notation.ipynb #0122a33f
+# %% ../../../nbs/llm/local/04_notation.ipynb #0ce2489d
 _NUMBER, _TEXT, _WORD = r"-?\d{1,9}(?:\.\d{1,4})?", r"[^\s;][^\n;]{0,120}", r"[^\s\d;,<>=!][^\s;,]{0,30}"
 _SPAN = r"\d{1,6}(?:\.\d{1,2})? (?:s|min|h|days|weeks|months)"
 _LENGTH, _CLOCK = f"{_SPAN}(?: {_SPAN})?", r"(?:1[0-2]|[1-9])(?::[0-5]\d)?[ap]m|(?:[01]\d|2[0-3]):[0-5]\d"
 _THING, _DAY = f"{_WORD}(?: {_WORD}){{0,2}}?", "(?:mon|tue|wed|thu|fri|sat|sun)"
 _LABELS, _QUESTION = f"(?P<labels>{_THING}(?: or {_THING}){{0,7}})", r"(?P<question>[A-Z][^\n;?]{4,120}\?)"
 _FOR, _COMPARED = f" for (?P<seconds>{_LENGTH})", f" (?P<op>[<>]=?|[=!]=) (?P<number>{_NUMBER})"
-_ZONE, _WAY = r"(?:, zone (?P<zone>[^\s;,][^\n;,]{0,59}))?", "(?:, direction (?P<direction>left|right|up|down))?"
-_ASK = f"(?:, ask {_QUESTION})?"
+_NAME = r"[^\s;,=][^\n;,=]{0,59}"
+_ZONE, _WAY = f"(?:, zone (?P<zone>{_NAME}))?", "(?:, direction (?P<direction>left|right|up|down))?"
+_FROM = f"(?:, from (?P<from_zone>{_NAME}))?(?:, not from (?P<not_from_zone>{_NAME}))?"
+_IGNORE, _ASK = f"(?:, ignore (?P<ignore>{_NAME}))?", f"(?:, ask {_QUESTION})?"
+_WHICH = f"{_IGNORE}(?:, named (?P<names>{_NAME}))?(?:, except (?P<except_names>{_NAME}))?{_ASK}"
+_STATE = f"(?P<state>{_NAME}) = (?P<value>{_NAME})"
 _TRIGGERS = {
-    "appears": f" {_LABELS}{_ZONE}{_WAY}{_ASK}",
-    "leaves": f" {_LABELS}{_ZONE}{_WAY}{_ASK}",
-    "stays": f" {_LABELS}{_FOR}{_ZONE}{_ASK}",
-    "absent": f" {_LABELS}{_FOR}{_ZONE}{_ASK}",
-    "count": f" {_LABELS}{_COMPARED}(?:{_FOR})?{_ZONE}{_ASK}",
-    "changes": _ZONE,
+    "appears": f" {_LABELS}{_ZONE}{_FROM}{_WAY}{_WHICH}",
+    "leaves": f" {_LABELS}{_ZONE}{_FROM}{_WAY}{_WHICH}",
+    "stays": f" {_LABELS}{_FOR}{_ZONE}{_FROM}{_WHICH}",
+    "absent": f" {_LABELS}{_FOR}{_ZONE}{_WHICH}",
+    "count": f" {_LABELS}{_COMPARED}(?:{_FOR})?{_ZONE}{_WHICH}",
+    "changes": f"{_ZONE}{_IGNORE}",
     "ask": f" {_QUESTION}(?:{_FOR})?{_ZONE}",
     "every": f" (?P<seconds>{_LENGTH}){_ZONE}{_ASK}",
+    "at": f" (?P<time>{_CLOCK}){_ZONE}{_ASK}",
+    "state": f" {_STATE}",
     "value": f" (?P<tool>[A-Za-z0-9_-]+)(?:{_COMPARED})?(?: every (?P<seconds>{_LENGTH}))?",
 }
+_ONLY = [_STATE, f"count {_LABELS}{_COMPARED}{_ZONE}", f"ask {_QUESTION} (?P<answer>yes|no){_ZONE}"]
+
+# %% ../../../nbs/llm/local/04_notation.ipynb #6dcdc64d
+_READERS: dict[str, Any] = {"seconds": duration, "number": float, "time": clock, "answer": "yes".__eq__}
+_READERS |= dict.fromkeys(["labels", "ignore", "names", "except_names"], lambda text: text.split(" or "))
+
+
+def _parts(text: str, *forms: str) -> dict[str, Any]:
+    found = next(filter(None, (re.fullmatch(form, text) for form in forms)))
+    parts = {key: _READERS.get(key, str)(text) for key, text in found.groupdict().items() if text}
+    return {"value" if key == "answer" else key: part for key, part in parts.items()}
 
 
 def _read_trigger(clause: str) -> dict[str, Any]:
     event = re.split("[ ,]", clause)[0]
-    found = re.fullmatch(event + _TRIGGERS[event], clause)
-    assert found, clause
-    fields: dict[str, Any] = {key: text for key, text in found.groupdict().items() if text}
-    readers: dict[str, Any] = {"labels": lambda text: text.split(" or "), "seconds": duration, "number": float}
-    fields = {key: readers.get(key, str)(text) for key, text in fields.items()}
+    fields = _parts(clause, event + _TRIGGERS[event])
     return {"event": ("stays" if "seconds" in fields else "changes") if event == "ask" else event, **fields}
 
-# %% ../../../nbs/llm/local/04_notation.ipynb #62d0e8a4
+# %% ../../../nbs/llm/local/04_notation.ipynb #b1aa02b8
 _FIELDS = {  # For each clause: its field, its form, and what reads it
     "max": ("max_notifications", r"[1-9]\d{0,3}", int),
     "duration": ("duration", _LENGTH, duration),
@@ -52,6 +65,7 @@ _FIELDS = {  # For each clause: its field, its form, and what reads it
     "end": ("end", _CLOCK, clock),
     "days": ("days", f"(?:not )?{_DAY}(?:(?:-| | not ){_DAY}){{0,6}}", weekdays),
     "gap": ("min_gap", _LENGTH, duration),
+    "quiet": ("quiet", _LENGTH, duration),
     "if": ("condition", _TEXT, "if {}".format),
 }
 _LISTS, _MOMENT = {"do": "actions", "omit": "left_out"}, "[a-z][a-z0-9 :]{2,30}"
@@ -67,6 +81,8 @@ def read_plan(line: str, now: datetime) -> dict[str, Any]:
             plan[field] = read(rest)  # type: ignore[operator]
         elif word in _LISTS:
             plan.setdefault(_LISTS[word], []).append(rest)
+        elif word == "only":
+            plan.setdefault("only_if", []).append(_parts(rest, *_ONLY))
         elif word == "stop" and re.fullmatch(_CLOCK, rest):
             plan["stop_at"] = clock(rest)
         elif word == "stop":
@@ -82,7 +98,11 @@ def _wait(words: str, now: datetime, end: bool) -> float:
     moment = interval(words, now, future=True)[end] or now
     return 60 * round((moment - now).total_seconds() / 60)
 
-# %% ../../../nbs/llm/local/04_notation.ipynb #2714dd7a
+# %% ../../../nbs/llm/local/04_notation.ipynb #297aad9d
+_MORE = {"zone": "zone", "from": "from_zone", "not from": "not_from_zone", "direction": "direction"}
+_MORE |= {"ignore": "ignore", "named": "names", "except": "except_names"}
+
+
 def _length(seconds: float) -> str:
     units = ((3600, "h"), (60, "min"))
     return next((f"{seconds / size:g} {unit}" for size, unit in units if seconds % size == 0), f"{seconds:g} s")
@@ -90,14 +110,22 @@ def _length(seconds: float) -> str:
 
 def _write_trigger(trigger: Mapping[str, Any]) -> str:
     event, seconds, question = trigger["event"], trigger.get("seconds"), trigger.get("question")
-    subject = " or ".join(trigger.get("labels", ())) or trigger.get("tool", "")
+    subject = " or ".join(trigger.get("labels", ())) or trigger.get("tool") or trigger.get("time")
+    subject = f"{trigger['state']} = {trigger['value']}" if trigger.get("state") else subject
     if question and not subject and event != "every":
         event, subject, question = "ask", question, None
     words = ["until" if trigger.get("stops") else "", event, subject]
     words += [f"{trigger['op']} {trigger['number']:g}"] if trigger.get("op") else []
     words += [{"every": "", "value": "every"}.get(event, "for"), _length(seconds)] if seconds else []
-    more = {"zone": trigger.get("zone"), "direction": trigger.get("direction"), "ask": question}
-    return ", ".join([" ".join(filter(None, words)), *(f"{key} {text}" for key, text in more.items() if text)])
+    more = {word: trigger.get(field) for word, field in _MORE.items()} | {"ask": question}
+    parts = [f"{word} {each if isinstance(each, str) else ' or '.join(each)}" for word, each in more.items() if each]
+    return ", ".join([" ".join(filter(None, words)), *parts])
+
+
+def _write_only_if(only: Mapping[str, Any]) -> str:
+    answer = "no" if str(only.get("value")).lower() in ("false", "no") else "yes"
+    question = only.get("question") and f"{only['question']} {answer}"
+    return "only " + _write_trigger({**only, "event": "count" * bool(only.get("labels")), "question": question})
 
 
 def write_plan(plan: Mapping[str, Any]) -> str:
@@ -105,13 +133,14 @@ def write_plan(plan: Mapping[str, Any]) -> str:
     fields = {"max": "max_notifications", "begin": "starts_in", "duration": "duration", "stop": "stop_at"}
     clauses = [_write_trigger(trigger) for trigger in plan["triggers"]]
     for word, field in (fields | {word: spec[0] for word, spec in _FIELDS.items()}).items():
+        clauses += map(_write_only_if, plan.get("only_if", ()) if word == "if" else ())
         if value := plan.get(field):
-            text = _length(value) if word in ("begin", "duration", "gap") else value
+            text = _length(value) if word in ("begin", "duration", "gap", "quiet") else value
             text = " ".join(value) if word == "days" else text
             clauses.append(f"{word} {str(text).removeprefix('if ')}")
     return "; ".join(clauses + [f"{word} {each}" for word, field in _LISTS.items() for each in plan.get(field, ())])
 
-# %% ../../../nbs/llm/local/04_notation.ipynb #ecff1f5c
+# %% ../../../nbs/llm/local/04_notation.ipynb #594ff733
 def plan_pattern(
     events: Sequence[str],
     probes: Sequence[str],  # The functions that can be polled
@@ -120,11 +149,12 @@ def plan_pattern(
     "A regular expression for the plans that can be made of these."
     forms = {word: form for word, form in _TRIGGERS.items() if ("changes" if word == "ask" else word) in events}
     if "changes" not in events:
-        forms["every"] = f" {_LENGTH}"
+        forms |= {word: form.removesuffix(_ZONE + _ASK) for word, form in forms.items()}
     if value := forms.pop("value", None):
         forms |= {"value": value.replace("[A-Za-z0-9_-]+", "|".join(probes))} if probes else {}
     trigger = "|".join(word + form for word, form in forms.items())
     limits = {word: spec[1] for word, spec in _FIELDS.items()} | ({"do": "|".join(actions)} if actions else {})
     limits |= {"omit": _TEXT, "stop": f"{_CLOCK}|{_MOMENT}", "begin": f"{_LENGTH}|{_CLOCK}|{_MOMENT}"}
+    limits["only"] = "|".join(_ONLY if "changes" in events else [_STATE])
     clause = "|".join([f"(?:until )?(?:{trigger})", *(f"{word} (?:{form})" for word, form in limits.items())])
     return re.sub(r"\?P<\w+>", "?:", f"(?:{trigger})(?:; (?:{clause})){{0,12}}").replace("}?", "}")

@@ -19,8 +19,9 @@ from ...base.errors import LLMCamError, suggest
 from ...base.redaction import redact
 from ...base.store import Store, portable, utc
 
-# %% ../../../nbs/memory/journal/01_memories.ipynb #f4e7aa5d
-_KINDS = ("arrival", "departure", "alert", "status", "conversation", "note", "work", "plan", "reflection", "digest")
+# %% ../../../nbs/memory/journal/01_memories.ipynb #f34ab721
+_OF_WATCHES = ("arrival", "departure", "alert", "passed", "status")
+_KINDS = (*_OF_WATCHES, "conversation", "note", "work", "plan", "reflection", "digest")
 
 
 @dataclass(frozen=True)
