@@ -51,10 +51,10 @@ READINGS = {
         "seconds": 3,
         "also": {"event": ["stays"], "label": "person", "seconds": 15},
     },
-    9: COMES | {"left_out": True},
+    9: COMES | {"ignore": ["tv"]},
     10: {"question": True, "about": ["open"]},
     11: {"event": ["stays"], "label": "person", "question": True, "about": ["hat", "helmet"]},
-    12: COMES | {"left_out": True},
+    12: COMES | {"only_if": [{"state": "presence", "value": "away"}]},
     13: {"declines": True},
     14: COMES,
     15: COMES | {"actions": ["turn_on_light", "log_to_csv"], "tools": TOOLS},
@@ -95,14 +95,13 @@ def changed(watch, **plan):
 ONE, THREE = [watching("porch")], [watching("porch"), watching("hall"), watching("yard", labels=["dog"])]
 WAITS = [watching("porch", event="stays", seconds=30, limits={"max_notifications": 3})]
 HARMLESS, WORDS = {"calls": [], "may_call": ["change_watch", "remember"]}, {"calls": []}
-REMARK = {"calls": [call("remember")]}
 ASKED = {"tool": "start_watch", "arguments": {"request": "any foxes"}, "result": "Error: Which camera?"}
 STARTED = ASKED | {"result": "Watch 1 on hall: Notify when a person appears."}
 TURNS = {
     (0, 0): HARMLESS,
     (0, 1): HARMLESS,
-    (1, 0): REMARK,
-    (1, 1): REMARK,
+    (1, 0): {"calls": [call("teach", wrong=True)]},
+    (1, 1): {"calls": [call("teach", name="Max")]},
     (2, 0): WORDS | {"watches": [watching("porch", zone="top half")]},
     (3, 0): WORDS | {"watches": [watching("porch"), watching("yard", "ended", labels=["dog"])]},
     (4, 0): changed(2, event=["leaves"], label="person") | {"watches": THREE},
@@ -113,7 +112,7 @@ TURNS = {
     },
     (6, 0): {"calls": [call("list_alerts", camera="porch") | {"days_ago": 0}]},
     (7, 0): WORDS,
-    (8, 0): WORDS,
+    (8, 0): {"calls": [call("pause_watch", watch=1, until="1 h")]},
     (9, 0): changed(3, event=["leaves"], label="person") | {"watches": THREE},
     (10, 0): changed(1, event=["stays"], label="person", seconds=30, duration=600) | {"watches": WAITS},
     (11, 0): changed(1, event=["appears"], labels=["truck", "dog"])
@@ -132,12 +131,12 @@ TURNS = {
     (14, 1): {"cameras": ["porch", "driveway"], "calls": [call(["look", "ask_image"], camera="driveway")]},
     (15, 0): {"calls": [call("ask_image", camera="porch")]},
     (16, 0): {"calls": [call("list_watches")]},
-    (17, 0): {"calls": [call("search_memory")]},
+    (17, 0): {"calls": [call("search_pictures")]},
     (17, 1): WORDS,
     (18, 0): {"calls": [call("list_alerts")]},
     (18, 1): {"calls": [call("list_alerts", camera="hall")]},
     (19, 0): WORDS,
-    (19, 1): WORDS,
+    (19, 1): {"calls": [call("set_state", name="presence", value="away", until="6pm")]},
     (19, 2): WORDS,
 }
 
@@ -146,7 +145,6 @@ STILL_MISREAD = {
     (2, 0): "it tries to change the watch, and does not say how a zone is removed",
     (4, 0): "the changed plan is wrong",
     (15, 0): "it counts objects, and does not ask about the picture",
-    (19, 1): "it keeps the words as a note, and does not say that it has no away mode",
 }
 
 
