@@ -1,5 +1,6 @@
 import contextlib
 import os
+import weakref
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,12 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("LLMCAM_EMBEDDINGS", "none")
     monkeypatch.setenv("LLMCAM_SECOND_LOOK", "none")
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def no_clips(monkeypatch):
+    """In this process, an alert has no clip to encode or to wait for. tests/test_clips.py undoes this."""
+    monkeypatch.setattr("llmcam.vision.pipeline.footage_of", weakref.WeakKeyDictionary())
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ class _Table(BaseModel):
             raise ValueError(f"The key {quoted(key)} is unknown. {suggest(key.lower(), cls.model_fields)}")
         return table
 
-# %% ../../nbs/base/05_settings_schema.ipynb #eeeb0605
+# %% ../../nbs/base/05_settings_schema.ipynb #56848205
 def _text(value: str) -> str:
     if re.search(r"[\x00-\x1f]", value):
         raise ValueError("It holds a control character. Put a Windows path in 'single quotes'.")
@@ -73,7 +73,7 @@ def _aspect(value: Any) -> float:
 
 
 def _name(name: str) -> str:
-    if name in ("notify", "max_watches", "cluster"):
+    if name in ("notify", "max_watches", "cluster", "camera_folders"):
         raise ValueError("It belongs at the top of the file, above the first [table].")
     if name in ("source", "zones"):
         raise ValueError("It belongs under [cameras.NAME].")
@@ -91,7 +91,7 @@ _Texts = Annotated[list[_Text], BeforeValidator(lambda v: [v] if isinstance(v, s
 _Count = Annotated[int, Field(gt=0)]
 _Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-# %% ../../nbs/base/05_settings_schema.ipynb #2fc5b376
+# %% ../../nbs/base/05_settings_schema.ipynb #1dbb3307
 class CameraConfig(_Table):
     "A camera, its zones by name, and how to read it."
 
@@ -114,6 +114,7 @@ class Models(_Table):
     language: _Text | None = None
     vision: _Text | None = None
     weights: _Text | None = None
+    second_look: _Text | None = None  # The image-text model, or "none"
     base_url: _Text | None = None
     api_key: _Text | None = Field(None, repr=False)
     deadline: _Amount = 20  # Seconds after which an event goes out without the model's decision
@@ -127,6 +128,7 @@ class _Budget(_Table):
 class _Snapshots(_Table):
     days: _Amount = 30
     megabytes: _Amount = 1000
+    clips: bool = True
 
 # %% ../../nbs/base/05_settings_schema.ipynb #b9e87c50
 def _host(value: str) -> str:
@@ -168,7 +170,7 @@ class Mqtt(_Table):
     discovery: _Topic = "homeassistant"  # And Home Assistant's
     states: dict[str, _StateTopic] = {}
 
-# %% ../../nbs/base/05_settings_schema.ipynb #71f1c773
+# %% ../../nbs/base/05_settings_schema.ipynb #173afe10
 def _hour(value: Any) -> str:
     text = f"{value:%H:%M}" if isinstance(value, time) else str(value).strip()
     if not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d|off", text):
@@ -201,6 +203,7 @@ class Config(_Table):
     work: Work = Work.model_construct()
     mqtt: Mqtt | None = None
     max_watches: _Count = 200
+    camera_folders: _Texts = []  # The page may add files and folders in these as cameras
     cluster: _Text | None = None  # The address of a Ray cluster for the cameras
 
 # %% ../../nbs/base/05_settings_schema.ipynb #69465190

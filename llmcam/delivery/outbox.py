@@ -76,7 +76,7 @@ def _tell_others(queue: SendQueue, sender: Sender) -> bool:
             state.untold, posted = None, True
     return posted
 
-# %% ../../nbs/delivery/07_outbox.ipynb #98d6bd44
+# %% ../../nbs/delivery/07_outbox.ipynb #3847b843
 _POLL_SECONDS, _PRUNE_SECONDS = 3, 300
 
 
@@ -91,7 +91,9 @@ def _poll(queue: SendQueue, sender: Sender) -> None:
         if time.monotonic() >= prune_at:
             prune_at = time.monotonic() + _PRUNE_SECONDS
             with suppress(LLMCamError):  # A bad store or setting is reported where it is used
-                prune(queue.store, config().snapshots.days, config().snapshots.megabytes)
+                limits = config().snapshots
+                prune(queue.store, limits.days, limits.megabytes / 2, ".mp4")
+                prune(queue.store, limits.days, limits.megabytes)
         if sender.closed.wait(_POLL_SECONDS) or not queue.store.folder.is_dir():
             return
 
@@ -122,13 +124,13 @@ def _flush(queue: SendQueue, sender: Sender, timeout: float, watch: str | None) 
             return [clipped(redact(str(job)), 600) for job in jobs]
         time.sleep(0.02 + len(jobs) / 2000)
 
-# %% ../../nbs/delivery/07_outbox.ipynb #0fa1230f
+# %% ../../nbs/delivery/07_outbox.ipynb #9c033dd7
 class Outbox:
     "Delivers the messages of one data folder."
 
     def __init__(self, store: Store) -> None:
         self.store, self._queue = store, SendQueue(store)
-        self._sender = Sender(self._queue)
+        self._sender, self._added = Sender(self._queue), list[str]()
         self.closed, self._lock, self._poller = self._sender.closed, threading.Lock(), threading.Thread()
 
     def post(
@@ -138,9 +140,14 @@ class Outbox:
         watch: str,  # The id of its watch
         camera: str,  # The camera's name
         urls: Sequence[str] = (),  # Apprise URLs
+        added: bool = False,  # Whether it also goes to the channels that were added on the page
         also: Callable[[sqlite3.Connection], None] | None = None,  # More to commit with it
     ) -> None:
         "Store `report` and have it sent, without waiting. After a `StoreError` it is still sent, from memory."
+        if added:
+            with suppress(StoreError):  # Then those that were read last
+                self._added = [row[0] for row in self.store.rows("SELECT url FROM channels")]
+            urls = [*urls, *self._added]
         deliveries = [each for url in dict.fromkeys(urls) for each in Delivery.to_recipients(url)]
         callback = Delivery.to_callback(watch)
         if isinstance(report, Notification) and callback.key in self._sender.callbacks:

@@ -5,24 +5,28 @@
 # %% auto #0
 __all__ = ['STALL', 'Pipeline', 'CameraInfo', 'FrameProcessor', 'LocalProcessor']
 
-# %% ../../nbs/vision/09_pipeline.ipynb #3048086e
+# %% ../../nbs/vision/09_pipeline.ipynb #616d8c0a
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 import numpy as np
 
 from .blindness import BlindnessCheck, grey, thumbnail
+from .clips import flush_clips, footage_of
 from .detection.detectors import Detector
 from .detection.scheduler import RateMonitor
 from .detection.weights import load_detector
 from .motion import MotionDetector
 from .regions import RegionDetector, RegionSelector
 from .scene import Box, Frame, Scene
+from .sources.buffer import Buffer, Footage
 from .sources.opening import open_source
 from .sources.options import SourceOptions
 from .tracking.tracker import Tracker
@@ -118,7 +122,7 @@ class FrameProcessor(ABC):
     def close(self) -> None:
         "Close the source."
 
-# %% ../../nbs/vision/09_pipeline.ipynb #24b7c86b
+# %% ../../nbs/vision/09_pipeline.ipynb #7db72665
 class LocalProcessor(FrameProcessor):
     "Runs a source through a pipeline."
 
@@ -129,6 +133,7 @@ class LocalProcessor(FrameProcessor):
         patient: bool = False,
         names: Iterable[str] = (),  # The configured cameras, to suggest in place of a misspelt one
         options: SourceOptions | None = None,
+        clips: bool = False,  # Whether to keep the last seconds
     ) -> None:
         self._options = options or SourceOptions()
         opened = self._source = open_source(source, patient, names, self._options.certificate)
@@ -137,18 +142,33 @@ class LocalProcessor(FrameProcessor):
         except BaseException:
             opened.close()
             raise
+        self._buffer, self._clips, self._t = opened.clip_buffer or Buffer(), clips, 0.0
+        if self._options.rotate or self._options.aspect or not clips:
+            self._buffer.use_frames()
         self._pipeline = Pipeline(detector, opened.freezes_after)
         self.info = CameraInfo(
             opened.name, opened.address, opened.live, opened.duration, detector.labels, detector.name
         )
 
     def look(self, t: float, time: datetime) -> Scene:
-        image, pipeline = self._source.read(t), self._pipeline
-        image = None if image is None else self._options.adjust(image)
+        (image, footage), pipeline = self._read(t), self._pipeline
         pipeline.blindness.freezes_after = self._source.freezes_after  # A URL shows its kind only once it answers
         scene = pipeline.wait(t, time) if self._source.empty else pipeline.look(t, time, image)
         self.detector_runs, self.empty = pipeline.detector.runs, self._source.empty
+        if scene.frame and footage:
+            footage_of[scene.frame] = footage
         return scene
 
     def close(self) -> None:
+        with suppress(Exception):  # The source has ended or failed, and so the clip ends there
+            while self._buffer.awaited:
+                sleep(0.2 * self._source.live)
+                self._read(self._t + 0.2)
         self._source.close()
+        self._buffer.use_frames()
+        flush_clips(3)
+
+    def _read(self, t: float) -> tuple[np.ndarray | None, Footage | None]:
+        image, self._t = self._source.read(t), t
+        image = None if image is None else self._options.adjust(image)
+        return image, self._buffer.add_frame(t, image) if self._clips else None

@@ -39,7 +39,7 @@ def names_of(camera: str, store: Store) -> list[str]:
         return own
     raise LLMCamError(f"Nothing is on record of a camera {clipped(camera, 60)!r}. {suggest(camera, names)}")
 
-# %% ../../../nbs/agents/chat/05_forgetting.ipynb #1e5dfad4
+# %% ../../../nbs/agents/chat/05_forgetting.ipynb #1e90fc50
 TYPED = "chat_history"  # The file in which the terminal keeps what was typed
 
 
@@ -58,7 +58,13 @@ def forget(*, before: datetime | None = None, camera: str | None = None) -> int:
     names: list[str | None] = [None] if camera is None else [*names_of(camera, store)]
     for name in names:
         forgotten += erase(store, before, name)
+    store.rows("DELETE FROM turns")  # The page's conversation
     try:
+        for picture in (home() / "snapshots").glob("chat-*.jpg"):
+            picture.unlink(missing_ok=True)
+        for clip in (home() / "snapshots").glob("*.mp4"):
+            if not clip.with_suffix(".jpg").exists():  # A clip goes with its picture
+                clip.unlink(missing_ok=True)
         (home() / "forgotten").write_text(uuid.uuid4().hex, "ascii")
         if (home() / TYPED).is_file():
             (home() / TYPED).write_bytes(b"")  # Emptied, so that it keeps its permissions

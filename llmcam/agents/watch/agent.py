@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ContextFinder', 'alert', 'CameraAgent']
 
-# %% ../../../nbs/agents/watch/08_agent.ipynb #347f114e
+# %% ../../../nbs/agents/watch/08_agent.ipynb #cc8f3d71
 import logging
 import uuid
 from collections.abc import Sequence
@@ -32,6 +32,7 @@ from ...llm.vision import Vision
 from ...memory.journal.journal import Journal
 from ...memory.knowledge.knowledge import KnowledgeBase
 from ...vision.camera import Camera
+from ...vision.clips import save_clip
 from ...vision.drawing import jpeg, save_snapshot
 
 # %% ../../../nbs/agents/watch/08_agent.ipynb #0c6634a1
@@ -68,18 +69,18 @@ class ContextFinder:
             tuple(clipped(article.body, 300) for article in articles),
         )
 
-# %% ../../../nbs/agents/watch/08_agent.ipynb #26d4bd21
+# %% ../../../nbs/agents/watch/08_agent.ipynb #0095d3ce
 def alert(event: Event, message: str, why: str) -> Notification:
     "The notification about `event`."
-    evidence, snapshot = event.evidence, None
+    evidence, snapshot, clip = event.evidence, None, None
     try:
-        snapshot = (
-            save_snapshot(evidence.picture()) if isinstance(evidence, Evidence) and evidence.scene.frame else None
-        )
+        if isinstance(evidence, Evidence) and evidence.scene.frame:
+            snapshot = save_snapshot(evidence.picture())
+            clip = save_clip(evidence.scene.frame, snapshot)
     except LLMCamError as error:
         logging.getLogger("llmcam").warning("%s", error)
     things = evidence.things() if isinstance(evidence, Evidence) else ()
-    about: dict[str, Any] = {"event": event.trigger.event, "things": things}
+    about: dict[str, Any] = {"event": event.trigger.event, "things": things, "clip": clip}
     return Notification(uuid.uuid4().hex, event.t, event.time, message, snapshot, event.unchecked, why, **about)
 
 # %% ../../../nbs/agents/watch/08_agent.ipynb #e5953ab8

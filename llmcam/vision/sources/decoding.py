@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['KEY_FRAME_WAIT', 'MAX_PIXELS', 'timed', 'Decoder']
 
-# %% ../../../nbs/vision/sources/01_decoding.ipynb #c47a9361
+# %% ../../../nbs/vision/sources/01_decoding.ipynb #41eaecae
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...base.errors import LLMCamError
+from .buffer import Buffer
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -59,7 +60,7 @@ def _threads(width: int, height: int, live: bool) -> int:
         return min(4, math.ceil(width * height / 1_100_000) or 2)  # The size is unknown before the first key frame
     return 1 if height <= 1200 else 0  # One thread wastes least, and 0 is one for each core
 
-# %% ../../../nbs/vision/sources/01_decoding.ipynb #08a5ffdf
+# %% ../../../nbs/vision/sources/01_decoding.ipynb #49a39761
 KEY_FRAME_WAIT, MAX_PIXELS = 70.0, 64_000_000  # Seconds; of one picture
 
 
@@ -85,8 +86,10 @@ class Decoder:
         self.hls = container.format.name == "hls"
         self.guessed = container.format.name in ("mpegts", "mpeg")  # Their duration comes from the stamps at both ends
 
-    def frames(self, stopped: Callable[[], bool] = lambda: False) -> Iterator["VideoFrame"]:
-        "The frames, until the video ends or breaks off."
+    def frames(
+        self, stopped: Callable[[], bool] = lambda: False, buffer: Buffer | None = None
+    ) -> Iterator["VideoFrame"]:
+        "The frames, until the video ends or breaks off. Their packets go to `buffer`."
         from av import FFmpegError
 
         last = time.monotonic()
@@ -94,7 +97,10 @@ class Decoder:
             for packet in self._container.demux():  # Sound too, or we would wait for ever if only sound came
                 if packet.stream is self._stream:
                     with suppress(FFmpegError):
-                        for frame in packet.decode():
+                        frames = packet.decode()
+                        if buffer:
+                            buffer.add_packet(packet, frames, self.period)
+                        for frame in frames:
                             yield frame
                             last = time.monotonic()
                 if stopped():

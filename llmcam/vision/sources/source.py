@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_BYTES', 'IMAGE_SUFFIXES', 'Source', 'Demo', 'as_bgr', 'decode', 'Video', 'Photo', 'capture']
 
-# %% ../../../nbs/vision/sources/02_source.ipynb #37caf915
+# %% ../../../nbs/vision/sources/02_source.ipynb #5d1ec1dd
 import io
 import logging
 import math
@@ -22,9 +22,10 @@ from PIL.Image import open as open_image  # Ultralytics replaces `Image.open` wi
 
 from ...base.errors import LLMCamError
 from ..demo import DEMO_SECONDS, demo_image
+from .buffer import Buffer
 from .decoding import MAX_PIXELS, Decoder, timed
 
-# %% ../../../nbs/vision/sources/02_source.ipynb #a9fcf1a6
+# %% ../../../nbs/vision/sources/02_source.ipynb #a9b08ee7
 class Source(ABC):
     "Where a camera's pictures come from."
 
@@ -34,6 +35,7 @@ class Source(ABC):
     duration: float | None = None  # Seconds, for a recording
     freezes_after: float = math.inf  # Seconds of exactly equal pictures that mean a fault
     empty: bool = False  # Whether it has had no picture yet, with nothing wrong
+    clip_buffer: Buffer | None = None  # Where it puts its packets, if it has any
 
     @abstractmethod
     def read(self, t: float) -> np.ndarray | None:
@@ -119,17 +121,20 @@ def decode(picture: bytes | Path | Image.Image) -> np.ndarray:
     except Exception:
         raise LLMCamError("The picture is incomplete or unreadable. Check that it opens in an image viewer.") from None
 
-# %% ../../../nbs/vision/sources/02_source.ipynb #f117ecf9
+# %% ../../../nbs/vision/sources/02_source.ipynb #9b7cae36
 class Video(Source):
     "A video file."
 
     freezes_after = 60.0
+    clip_buffer: Buffer
 
-    def __init__(self, path: Path) -> None:
-        self.name, self.address = path.name, str(path.resolve())
+    def __init__(self, path: Path, buffer: Buffer | None = None) -> None:
+        self.name, self.address, self.clip_buffer = path.name, str(path.resolve()), buffer or Buffer()
+        self.clip_buffer.position = 0
         remedy = f"Cannot read {path} as a video. Check that it is readable, and plays in a video player."
         self._decoder = Decoder(self.address, remedy)
-        self._frames, self.duration = timed(self._decoder.frames(), self._decoder.period), self._decoder.duration
+        self._frames = timed(self._decoder.frames(buffer=self.clip_buffer), self._decoder.period)
+        self.duration = self._decoder.duration
         if not (first := next(self._frames, None)):
             self.close()
             raise LLMCamError(remedy)
@@ -138,6 +143,7 @@ class Video(Source):
         self._image: np.ndarray | None = None  # That of `_frame`, once it is converted
 
     def read(self, t: float) -> np.ndarray:
+        self.clip_buffer.position = t
         while self._next and self._next[0] <= t + 1e-3:
             (self._at, self._frame), self._next, self._image = self._next, next(self._frames, None), None
         if not self._next and (end := self._at + self._decoder.period) <= t + 1e-3:

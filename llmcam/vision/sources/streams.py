@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Pictures', 'TIMEOUT', 'LatestFrame', 'LiveSource', 'VideoStream', 'Webcam']
 
-# %% ../../../nbs/vision/sources/04_streams.ipynb #a508a887
+# %% ../../../nbs/vision/sources/04_streams.ipynb #ebfed667
 import atexit
 import math
 import sys
@@ -21,6 +21,7 @@ import numpy as np
 
 from ...base.background import backoff
 from ...base.errors import LLMCamError
+from .buffer import Buffer
 from .decoding import KEY_FRAME_WAIT, Decoder, timed
 from .source import Source, capture
 
@@ -42,7 +43,7 @@ class LatestFrame:
         image, _, expires = self._kept
         return image if time.monotonic() < expires else None
 
-# %% ../../../nbs/vision/sources/04_streams.ipynb #0507b237
+# %% ../../../nbs/vision/sources/04_streams.ipynb #20af0f96
 Pictures = Generator[np.ndarray, None, None]
 TIMEOUT = 10.0  # Seconds for which a camera may stay silent before it is connected anew
 
@@ -63,6 +64,7 @@ class LiveSource(Source):
         self._latest, self._closed, self._tried = LatestFrame(self.stale_after), threading.Event(), threading.Event()
         self._fault: str | None = "It sends no picture. Check that it is on, and within reach."
         self._end: EOFError | None = None
+        self.clip_buffer = Buffer()
         self._reader = threading.Thread(target=self._keep_reading, name=f"llmcam {self.name}", daemon=True)
         atexit.register(self.close)  # Python aborts if it exits while a thread is inside a decoder
         self._reader.start()
@@ -103,7 +105,7 @@ class LiveSource(Source):
         self._closed.set()
         self._reader.join(2)
 
-# %% ../../../nbs/vision/sources/04_streams.ipynb #9d79c109
+# %% ../../../nbs/vision/sources/04_streams.ipynb #a49ff131
 _EVERY = 0.15  # Seconds between converted frames
 _OPTIONS = {
     "rtsp_flags": "prefer_tcp",
@@ -121,7 +123,8 @@ class VideoStream(LiveSource):
         more |= {"timeout": TIMEOUT * (2 if paced else 1), "container_options": _OPTIONS | options}
         with closing(Decoder(url, remedy, live=True, **more)) as decoder:
             self._has_video, given, due, before = True, -math.inf, 0.0, 0.0
-            frames, longest = decoder.frames(self._closed.is_set), 2 if decoder.duration or decoder.hls else 0.2
+            frames = decoder.frames(self._closed.is_set, self.clip_buffer)
+            longest = 2 if decoder.duration or decoder.hls else 0.2
             for t, frame in timed(frames, decoder.period) if paced else ((0.0, frame) for frame in frames):
                 due, before = max(due + 0.95 * min(t - before, longest), time.monotonic() - 0.1), t
                 self._closed.wait(due - time.monotonic())
