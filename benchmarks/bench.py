@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from clipping import clips
 from cpu import BASELINES, CLIPS, cpu, recall
 from load import load, sweep, thinking, watches
 from startup import startup
@@ -14,7 +15,7 @@ from workshop import Table, Workshop
 
 from llmcam.base.errors import LLMCamError, suggest
 
-PARTS = {part.__name__: part for part in (cpu, recall, load, sweep, thinking, watches, startup)}
+PARTS = {part.__name__: part for part in (cpu, recall, clips, load, sweep, thinking, watches, startup)}
 
 
 def some_of(known):

@@ -38,7 +38,7 @@ class Playing(Source):
     def __init__(self, name, clip, share, clock):
         self.name, self._clip, self._clock = name, clip, clock
         self._video, self._lap = Video(clip), 0
-        self.length = self._video.duration
+        self.length, self.clip_buffer = self._video.duration, self._video.clip_buffer
         self.offset = share * self.length
         self.read(0)
 
@@ -46,7 +46,7 @@ class Playing(Source):
         lap, position = divmod(self.offset + self._clock(), self.length)
         if lap != self._lap:
             self._video.close()
-            self._video, self._lap = Video(self._clip), lap
+            self._video, self._lap = Video(self._clip, self.clip_buffer), lap
         return self._video.read(min(position, self.length - 0.01))
 
 
