@@ -6,8 +6,9 @@
 __all__ = ['decline_tool', 'checked', 'wait_for_tool', 'Domain', 'new_plan', 'pollable', 'check_tools', 'tool_choices',
            'planning_prompt', 'read_request']
 
-# %% ../../nbs/core/08_reading.ipynb #cdd7a7a8
+# %% ../../nbs/core/08_reading.ipynb #990cb677
 import functools
+import json
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -36,12 +37,17 @@ def checked(request: str) -> str:
         raise LLMCamError(f"The request has {len(request)} characters. Say it in at most {_MAX_REQUEST}.")
     return " ".join(request.encode(errors="replace").decode().split())
 
-# %% ../../nbs/core/08_reading.ipynb #3996c385
+# %% ../../nbs/core/08_reading.ipynb #82ee3d24
+def _worth_it(entry: tuple[str, Any]) -> bool:
+    return entry[0] not in ("default", "maximum", "exclusiveMinimum", "maxItems", "maxLength")
+
+
 @functools.cache
 def wait_for_tool(plan_type: type[Plan]) -> Tool:
     "The tool whose arguments are a plan."
     tool = function_schema(plan_type, name="wait_for", description="Sleep until one of the triggers fires.")
-    tool["function"]["parameters"] = compact_schema(plan_type)  # With the descriptions of its fields
+    schema = json.dumps(compact_schema(plan_type))  # With the descriptions of its fields
+    tool["function"]["parameters"] = json.loads(schema, object_pairs_hook=lambda pairs: dict(filter(_worth_it, pairs)))
     return tool.replace(role="decision")
 
 # %% ../../nbs/core/08_reading.ipynb #5784b0d1
