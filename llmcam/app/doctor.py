@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Finding', 'checkup']
 
-# %% ../../nbs/app/05_doctor.ipynb #529d03d4
+# %% ../../nbs/app/05_doctor.ipynb #a41add63
 import re
 import shutil
 import tempfile
@@ -37,6 +37,7 @@ from ..llm.vision import Vision
 from ..vision.demo import demo_image
 from ..vision.detection.detectors import Detector
 from ..vision.detection.weights import load_detector
+from ..vision.embedding.model import SigLIP, image_text_model
 from ..vision.sources.opening import open_source
 from ..vision.sources.options import SourceOptions
 from ..vision.sources.source import Source
@@ -185,6 +186,15 @@ def _vision(language: str | None) -> str:
         return f"{vision.name} takes pictures."
     return _embedded(vision.name, "transformers")
 
+# %% ../../nbs/app/05_doctor.ipynb #be486d4d
+def _second_look() -> str:
+    model, without = image_text_model(), "Labels are not checked, and there is no teaching and no search."
+    if model is None:
+        return f"It is turned off. {without}"
+    if not isinstance(model, SigLIP) or model.ready:
+        return f"{model.name} runs on this machine, and is ready."
+    return _embedded(model.name) if find_spec("optimum") else f"It needs the `local` extra. {without}"
+
 # %% ../../nbs/app/05_doctor.ipynb #a5308b17
 def _channel(url: str, send: bool) -> str:
     channels.check_url(url)
@@ -206,7 +216,7 @@ def _channels(settings: Config, notify: Sequence[str] | None, send: bool) -> Ite
         remedy = "Check the URL, its password or token, and that the service can be reached."
         yield _check("channel", names.get(url) or channels.channel_name(url), partial(_channel, url, send), remedy, 70)
 
-# %% ../../nbs/app/05_doctor.ipynb #9c95f118
+# %% ../../nbs/app/05_doctor.ipynb #f6e8f6e7
 def checkup(
     cameras: Sequence[str] = (),  # Names or sources. By default those in the settings file, or else webcam 0.
     send: bool = False,  # Whether each channel gets a test message
@@ -235,4 +245,5 @@ def checkup(
     yield (language := _check("model", "language", partial(_language, model), remedy, 120))
     if language.ok or setting("vision"):
         yield _check("model", "vision", partial(_vision, model), remedy, 120)
+    yield _check("model", "second look", _second_look, 'Check models.second_look, or set it to "none".')
     yield from _channels(settings, notify or None, send)

@@ -52,7 +52,7 @@ def extent(box: Box) -> float:
     "The longer side of `box`, as a share of the frame's."
     return max(sides(box))
 
-# %% ../../nbs/vision/03_scene.ipynb #ca87d06c
+# %% ../../nbs/vision/03_scene.ipynb #7e6a802f
 @dataclass(frozen=True)
 class Detection:
     "One object that a detector found in one frame."
@@ -75,6 +75,7 @@ class Thing:
     visible: bool = True  # False while it is missed but not yet gone
     also: frozenset[str] = frozenset()  # Other labels that it often gets
     name: str | None = None  # What the user has taught llmcam to call it
+    unchecked: bool = False  # It may have a name, but could not be compared with what was taught
 
 # %% ../../nbs/vision/03_scene.ipynb #13676ec4
 @dataclass(frozen=True, eq=False)

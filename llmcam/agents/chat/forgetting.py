@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EVER', 'TYPED', 'cutoff', 'names_of', 'forgetting_mark', 'forget']
 
-# %% ../../../nbs/agents/chat/05_forgetting.ipynb #6166e0ee
+# %% ../../../nbs/agents/chat/05_forgetting.ipynb #e3c6a7d9
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -15,12 +15,14 @@ from .scope import on_record
 from ..watch.coverage import short_name
 from ...base.errors import LLMCamError, suggest
 from ...base.settings import home
-from ...base.store import Store
+from ...base.store import Store, utc
 from ...base.times import duration
 from ...base.words import clipped
 from ...memory.journal.journal import Journal
 from ...memory.journal.memories import erase
 from ...memory.workspace.workspace import Member, Workspace
+from ...vision.embedding.crops import erase_crops
+from ...vision.embedding.examples import erase_examples, read_examples
 
 # %% ../../../nbs/agents/chat/05_forgetting.ipynb #81e8c3d0
 EVER = datetime(9000, 1, 1, tzinfo=UTC)
@@ -31,15 +33,17 @@ def cutoff(age: str, now: datetime) -> datetime:
     seconds = duration(age)
     return now - timedelta(seconds=min(seconds, 2e10)) if seconds else EVER
 
-# %% ../../../nbs/agents/chat/05_forgetting.ipynb #2773e4bb
+# %% ../../../nbs/agents/chat/05_forgetting.ipynb #50369d84
 def names_of(camera: str, store: Store) -> list[str]:
     "Every name under which `camera` is on record. An unknown one is an error, since it may be misspelt."
-    names = list(dict.fromkeys(on_record(store) + [row[0] for row in store.rows("SELECT camera FROM messages")]))
+    names = on_record(store) + [row[0] for row in store.rows("SELECT camera FROM messages")]
+    looked = {row[0] for row in store.rows("SELECT camera FROM crops UNION SELECT camera FROM examples")}
+    names = list(dict.fromkeys(names + sorted(looked - {*map(short_name, names)})))
     if own := [name for name in names if short_name(name) == short_name(camera)]:
         return own
     raise LLMCamError(f"Nothing is on record of a camera {clipped(camera, 60)!r}. {suggest(camera, names)}")
 
-# %% ../../../nbs/agents/chat/05_forgetting.ipynb #1e90fc50
+# %% ../../../nbs/agents/chat/05_forgetting.ipynb #6b3b9920
 TYPED = "chat_history"  # The file in which the terminal keeps what was typed
 
 
@@ -59,7 +63,9 @@ def forget(*, before: datetime | None = None, camera: str | None = None) -> int:
     for name in names:
         forgotten += erase(store, before, name)
     store.rows("DELETE FROM turns")  # The page's conversation
+    erase_examples(store, [x for x in read_examples(store, camera) if before is None or utc(x.time) < utc(before)])
     try:
+        erase_crops(store, before, camera)
         for picture in (home() / "snapshots").glob("chat-*.jpg"):
             picture.unlink(missing_ok=True)
         for clip in (home() / "snapshots").glob("*.mp4"):

@@ -5,10 +5,32 @@
 # %% auto #0
 __all__ = ['TeachingTools']
 
-# %% ../../../nbs/agents/chat/07a_teaching_tools.ipynb #ace2b689
-from .service import Service
+# %% ../../../nbs/agents/chat/07a_teaching_tools.ipynb #00a6e3ec
+from .scope import Archive
+from .service import NO_WATCH, Service
+from ..watch import teaching
+from ..watch.coverage import moment
+from ..watch.search import rank, recorded
+from ...base.errors import LLMCamError
+from ...base.store import Store
+from ...base.words import clipped, counted, one
+from ...vision.embedding.crops import camera_key
+from ...vision.embedding.model import needed_model
 
-# %% ../../../nbs/agents/chat/07a_teaching_tools.ipynb #ca7bbd80
+# %% ../../../nbs/agents/chat/07a_teaching_tools.ipynb #944ecfcc
+def _latest_alert(camera: str | None) -> tuple[str, str]:
+    "The id and the words of the latest alert of one camera, or of any."
+    sql = """SELECT id, camera, json_extract(report, '$.message') FROM messages
+        WHERE type = 'notification' AND watch != ? ORDER BY seq DESC LIMIT 1000"""
+    for id, source, message in Store().rows(sql, NO_WATCH):
+        if camera is None or camera_key(source) == camera_key(camera):
+            return id, message
+    raise LLMCamError(f"There is no alert{f' from {clipped(camera, 60)}' if camera else ''} to learn from yet.")
+
+# %% ../../../nbs/agents/chat/07a_teaching_tools.ipynb #f063c7ff
+_PATIENCE, _SEARCH, _LISTED = 5, 20, 5  # Seconds for the model, and for making vectors; matches
+
+
 class TeachingTools:
     "The tools that use the second look."
 
@@ -19,20 +41,41 @@ class TeachingTools:
         self, name: str | None = None, label: str | None = None, wrong: bool = False, camera: str | None = None
     ) -> str:
         "Learn from the latest alert: who it was, what kind of thing it was, or that it was nothing."
-        raise NotImplementedError
+        id, message = _latest_alert(camera or None)
+        needed_model(_PATIENCE)
+        taught = teaching.teach(id, name or None, label or None, wrong and not (name or label))
+        return "\n".join([f'Learnt from "{clipped(message, 120)}"', *map(str, taught)])
 
     def teach_state(self, state: str, value: str, camera: str | None = None, zone: str | None = None) -> str:
         "Learn that the present picture shows a state with this value, such as gate open."
-        raise NotImplementedError
+        earlier = [x for x in teaching.examples() if x.kind == "state" and x.subject == state.strip().casefold()]
+        cameras = self._service.cameras
+        usual = next((name for x in earlier for name in cameras.names if camera_key(name) == x.camera), None)
+        needed_model(_PATIENCE)
+        [taught] = teaching.teach(cameras.get(camera or usual, play=True), state=state, value=value, zone=zone or None)
+        alone = {x.value for x in earlier} <= {taught.value}
+        return f"{taught}" + f" Show me {taught.subject} again when it is not {taught.value}." * alone
 
     def list_examples(self, camera: str | None = None) -> str:
         "List what has been taught."
-        raise NotImplementedError
+        found = teaching.examples(camera or None)
+        older = [f"The last 20 of {len(found)}:"] if len(found) > 20 else []
+        return "\n".join([*older, *map(str, found[-20:])]) or "Nothing has been taught."
 
     def delete_examples(self, name: str, camera: str | None = None) -> str:
         "Forget what was taught under a name, label or state, or as wrong."
-        raise NotImplementedError
+        return f"Deleted {counted(teaching.delete_examples(name, camera or None), 'example')}."
 
     def search_pictures(self, description: str, period: str | None = None, camera: str | None = None) -> str:
         "Find things in the recorded pictures by how they look, such as: a white van."
-        raise NotImplementedError
+        scope = Archive(self._service.journal, self._service.cameras.names).scope(period, camera)
+        rows, words = recorded(camera or None, scope.period.since, scope.period.until), clipped(description, 300)
+        matches, left = rank(needed_model(_PATIENCE), words, rows, _LISTED, _SEARCH)
+        lines = [
+            f"{one(x.label).capitalize()} on {x.camera} at {moment(x.time, scope.now)}: {x.snapshot}" for x in matches
+        ]
+        head = f"these look most like {words!r}:" if matches else f"nothing looks like {words!r}."
+        rest = [f"The oldest {counted(left, 'picture')} could not be searched in time. Ask again to go on."] * bool(
+            left
+        )
+        return scope.answer([f"{scope.words}, {head}", *lines, *rest])

@@ -16,7 +16,7 @@ from ...base.words import listed, one, span
 from ...vision.scene import Scene, Thing, shared
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/watch/04_conditions.ipynb #f64074e7
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #c0aa5bb0
 @dataclass(frozen=True)
 class Hit:
     "A condition was met."
@@ -49,7 +49,8 @@ class Condition:
         )
         there = len(self.presence.inside)
         company = f"; {self.trigger.amount(there)} there now" if there > (self.trigger.event != "leaves") else ""
-        return Hit(f"A{one(label)[1:]} {verb}{company}", (thing,))
+        who = thing.name or f"A{one(label)[1:]}"
+        return Hit(f"{who} {verb}{company}", (thing,))
 
 # %% ../../../nbs/agents/watch/04_conditions.ipynb #91de5bde
 class _ComesOrGoes(Condition):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['shown_in', 'Monitor']
 
-# %% ../../../nbs/agents/watch/07_monitor.ipynb #55fd6713
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #b8489e34
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -26,6 +26,7 @@ from ...core.fn_to_schema import Tool
 from ...core.plan import TIMERS, Trigger
 from ...core.waiter import Sensor, Waiter
 from ...vision.camera import Camera
+from ...vision.embedding.examples import taught_names
 from ...vision.places import Place
 from ...vision.scene import Scene
 from ...vision.zones import Zone
@@ -104,7 +105,7 @@ def shown_in(scene: Scene, only: CameraOnlyIf, place: Place | None, ask: Callabl
     things = [thing for thing in scene.things if {thing.label, *thing.also} & {*only.labels}]
     return only.holds(sum(place is None or place.holds(thing.box) for thing in things))
 
-# %% ../../../nbs/agents/watch/07_monitor.ipynb #469640ba
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #3fbc046a
 class Monitor(Sensor):
     "Checks a plan against a camera."
 
@@ -117,7 +118,8 @@ class Monitor(Sensor):
         tools: Sequence[Tool] = (),  # The user's own
     ):
         super().__init__()
-        self.camera, self.domain = camera, Grounding(camera.labels, camera.zones, camera.name)
+        self.camera = camera
+        self.domain = Grounding(camera.labels, camera.zones, camera.name, names=lambda: taught_names(camera.name))
         self.waiter, self.live = Waiter(tools, self), not camera.stepped
         self.scene: Scene | None = None  # The last one whose events are all queued
         self.lock = threading.RLock()  # Held while a scene is checked
@@ -217,5 +219,7 @@ class Monitor(Sensor):
         for (trigger, _), state in self._conditions.items():
             for hit in state.see(scene):
                 evidence = Evidence(hit.scene or scene, hit.things, state.presence.zone)
-                self.waiter.put(Event(t, scene.time, trigger, hit.text, evidence))
+                unchecked = bool(trigger.names or trigger.except_names) and any(x.unchecked for x in hit.things)
+                text = hit.text + ", not checked against the taught names" * unchecked
+                self.waiter.put(Event(t, scene.time, trigger, text, evidence, unchecked=unchecked))
         self._unconfirmed.see(t, scene)

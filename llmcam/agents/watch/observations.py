@@ -20,7 +20,7 @@ from ...memory.journal.memories import Memory
 from ...vision.drawing import jpeg
 from ...vision.scene import Scene
 
-# %% ../../../nbs/agents/watch/12_observations.ipynb #2582142f
+# %% ../../../nbs/agents/watch/12_observations.ipynb #bbe1c979
 @dataclass(frozen=True)
 class Observation:
     "A memory on its way to the journal."
@@ -62,7 +62,8 @@ class Observer:
             yield self._observation(scene, "status", text, scene.time, label)
         for thing in came:
             when = scene.time - timedelta(seconds=max(0, scene.seen - thing.since))
-            text = f"{one(thing.label).capitalize()} came into view of {self._camera}."
+            named = f" ({thing.name})" if thing.name else ""
+            text = f"{one(thing.label).capitalize()}{named} came into view of {self._camera}."
             memory = Memory(0, when, "arrival", text, self._camera, thing.label)
             yield Observation(memory, scene.t, Evidence(scene, (thing,)) if scene.frame else None)
 

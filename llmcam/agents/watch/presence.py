@@ -59,7 +59,16 @@ class _Visit:
         beyond = (here[0] + sign * (axis == 0), here[1] + sign * (axis == 1))
         return int((line.depth(beyond) - line.depth(here)) * line.depth(here) > 0)
 
-# %% ../../../nbs/agents/watch/03_presence.ipynb #9d43fcc5
+# %% ../../../nbs/agents/watch/03_presence.ipynb #b7e06a35
+def _named(trigger: CameraTrigger, thing: Thing) -> bool:
+    "Whether `thing` is one that the trigger's names let through."
+    if thing.unchecked and (trigger.names or trigger.except_names):
+        return not (trigger.event == "absent" or trigger.stops)
+    only, never = ({name.casefold() for name in names} for names in (trigger.names, trigger.except_names))
+    name = (thing.name or "").casefold()
+    return (not only or name in only) and name not in never
+
+# %% ../../../nbs/agents/watch/03_presence.ipynb #666e5acb
 class Presence:
     "Follows the things that match one trigger's labels, places and direction."
 
@@ -97,7 +106,9 @@ class Presence:
         return came, went
 
     def _wanted(self, visit: _Visit) -> bool:
-        return self._trigger.from_zone in {None, *visit.been} and self._trigger.not_from_zone not in visit.been
+        trigger = self._trigger
+        came_right = trigger.from_zone in {None, *visit.been} and trigger.not_from_zone not in visit.been
+        return came_right and _named(trigger, visit.thing)
 
     def _move(self, visit: _Visit, seen: float) -> int:
         direction, was, place = self._trigger.direction, visit.since is not None, self._place
