@@ -14,4 +14,4 @@ website:
       - { section: The assistant, contents: agents/chat/*.ipynb }
       - { section: The work cycle, contents: agents/work/*.ipynb }
       - { section: Behaviour trees, contents: agents/trees/*.ipynb }
-      - { section: Commands and servers, contents: [app/*.ipynb, app/web/*.ipynb] }
+      - { section: Commands and servers, contents: [app/*.ipynb, app/web/*.ipynb, app/web/routes/*.ipynb] }

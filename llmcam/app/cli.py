@@ -105,23 +105,25 @@ def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False)
         terminal.say("Resumed", "; ".join(each.request for each in watches) or "No watch was interrupted.", aside=True)
         raise typer.Exit(follow(terminal, watches))
 
-# %% ../../nbs/app/06_cli.ipynb #277b5405
+# %% ../../nbs/app/06_cli.ipynb #a84c9220
 @contextmanager
 def _assistant(
-    cameras: list[str] | None, notify: list[str] | None, resumable: bool = False, **options: Any
+    cameras: list[str] | None, notify: list[str] | None, served: bool = False, **options: Any
 ) -> Iterator["Assistant"]:
     from llmcam.agents.chat.assistant import Assistant
+    from llmcam.agents.chat.cameras import Served
     from llmcam.app.commands import named_cameras
     from llmcam.app.mqtt import home_assistant
 
     with redirect_stdout(sys.stderr):
-        assistant = Assistant(named_cameras(cameras or ()), notify=notify or None, **options)
+        named = named_cameras(cameras or ())
+        assistant = Assistant(Served(named) if served else named, notify=notify or None, **options)
     with suppress(Terminated), home_assistant(assistant.service.cameras):
         try:
             assistant.knowledge.wait(0)  # Takes up the notes that an earlier run left unfiled
             yield assistant
         finally:
-            assistant.service.close(resumable=resumable)
+            assistant.service.close(resumable=served)
 
 
 @app.command("chat")
@@ -154,7 +156,7 @@ def _mcp(
     with suppress(Terminated):  # A client may end it while the assistant still starts
         serve_stdio(_assistant(camera, notify, model=model, weights=weights, cluster=cluster))
 
-# %% ../../nbs/app/06_cli.ipynb #28c5f57a
+# %% ../../nbs/app/06_cli.ipynb #ea09224b
 @app.command("serve")
 def _serve(
     camera: _Cameras = None,
@@ -173,7 +175,7 @@ def _serve(
     need("uvicorn", "web")
     from llmcam.app.web.server import serve
 
-    with _assistant(camera, notify, resumable=True, model=model, weights=weights, cluster=cluster) as assistant:
+    with _assistant(camera, notify, served=True, model=model, weights=weights, cluster=cluster) as assistant:
         assistant.service.resume_stored()
         serve(assistant, host, port, lambda line: print(line, flush=True), work)
 

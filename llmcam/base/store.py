@@ -20,7 +20,7 @@ from typing import Any
 from .errors import LLMCamError
 from .settings import home
 
-# %% ../../nbs/base/07_store.ipynb #fb77a7a9
+# %% ../../nbs/base/07_store.ipynb #d9d70326
 _MIGRATIONS = {
     "watches and their messages": (
         """CREATE TABLE watches(id TEXT PRIMARY KEY, created TEXT NOT NULL, request TEXT NOT NULL, camera TEXT NOT NULL,
@@ -76,6 +76,11 @@ _MIGRATIONS = {
         """CREATE TABLE examples(id INTEGER PRIMARY KEY AUTOINCREMENT, camera TEXT NOT NULL, time TEXT NOT NULL,
             kind TEXT NOT NULL, subject TEXT NOT NULL, value TEXT NOT NULL, track TEXT, box TEXT NOT NULL,
             early INTEGER NOT NULL, model TEXT NOT NULL, vectors BLOB NOT NULL)""",
+        "CREATE TABLE cameras(camera TEXT PRIMARY KEY, source TEXT NOT NULL, rotate INTEGER NOT NULL)",
+        "CREATE TABLE channels(name TEXT PRIMARY KEY, url TEXT NOT NULL UNIQUE)",
+        "CREATE TABLE ignored(camera TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY(camera, name))",
+        """CREATE TABLE turns(id INTEGER PRIMARY KEY AUTOINCREMENT, said TEXT NOT NULL, reply TEXT, failure TEXT,
+            messages TEXT NOT NULL DEFAULT '[]', pictures TEXT NOT NULL DEFAULT '[]')""",
     ),
 }
 

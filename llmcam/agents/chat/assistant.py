@@ -37,7 +37,7 @@ def _bubble(message: Message) -> str:
     calls = "".join(aside(clipped(f"{made.name} {made.arguments}", 300)) for made, _ in calls_in([message]))
     return text(text_of(message), _BUBBLE + "background:#8882") + calls
 
-# %% ../../../nbs/agents/chat/10_assistant.ipynb #a064ac08
+# %% ../../../nbs/agents/chat/10_assistant.ipynb #72014470
 class Assistant:
     "Call it with a message, and it returns its reply."
 
@@ -53,8 +53,9 @@ class Assistant:
         cluster: str | None = None,  # The address of a Ray cluster to run the cameras on
     ):
         given = [with_approver(as_tool(tool), approve) for tool in tools]
-        urls, callback = channels(notify)
-        notify = [*urls, synchronous(callback)] if callback else notify  # Its watches start on other threads
+        if channels(notify)[1]:  # A callback is tied to this thread's event loop, since watches start on others
+            items: Sequence[Any] = notify if isinstance(notify, list | tuple) else [notify]
+            notify = [synchronous(item) if callable(item) else item for item in items]
         self.service = Service(cameras, tools=given, notify=notify, model=model, weights=weights, cluster=cluster)
         self._conversation = Conversation(self.service)
 

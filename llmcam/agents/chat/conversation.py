@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['at_hand', 'system_message', 'record_turn', 'Conversation']
 
-# %% ../../../nbs/agents/chat/09_conversation.ipynb #825c9869
+# %% ../../../nbs/agents/chat/09_conversation.ipynb #e96fb45e
 import json
 import logging
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
 
 from .forgetting import forgetting_mark
 from .goals import Goals
@@ -108,17 +107,20 @@ def record_turn(journal: Journal, turn: Sequence[Message], cameras: Sequence[str
 def _quoted(message: Message) -> str:
     return json.dumps(clipped(text_of(message), 1000), ensure_ascii=False)
 
-# %% ../../../nbs/agents/chat/09_conversation.ipynb #0a501317
+# %% ../../../nbs/agents/chat/09_conversation.ipynb #fb3be1b5
 class Conversation:
     "The turns since the last deletion."
 
     def __init__(self, service: Service):
         self._service, self.meter, self._lock = service, Meter(service.model), threading.Lock()
         self._mark, self._messages = "", list[Message]()
+        self._cameras, self._builtin = list[str](), list[Tool]()
 
-    @cached_property
+    @property
     def tools(self) -> list[Tool]:
-        return list({tool.name: tool for tool in (*builtin_tools(self._service), *self._service.user_tools)}.values())
+        if self._cameras != (names := self._service.cameras.names):  # Some of the tools hold the names
+            self._cameras, self._builtin = names, builtin_tools(self._service)
+        return list({tool.name: tool for tool in (*self._builtin, *self._service.user_tools)}.values())
 
     @property
     def messages(self) -> list[Message]:
@@ -127,6 +129,8 @@ class Conversation:
         return self._messages
 
     def answer(self, said: Message) -> str:
+        if not self._service.cameras.names:
+            raise LLMCamError("There is no camera yet. Add one under Set-up.")
         if not self._lock.acquire(timeout=300):
             raise LLMCamError("The assistant is still busy with an earlier message. Try again.")
         try:

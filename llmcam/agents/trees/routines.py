@@ -166,7 +166,7 @@ class Routine(Watch):
         "Not for a routine."
         raise LLMCamError("A routine cannot be reworded. Stop it, and start another tree.")
 
-# %% ../../../nbs/agents/trees/04_routines.ipynb #1cf34f11
+# %% ../../../nbs/agents/trees/04_routines.ipynb #253d0d4a
 def routine(
     tree: Any,  # A py_trees node or `BehaviourTree`, or a list of steps to take in order
     camera: Any = 0,  # As for `watch`
@@ -188,6 +188,7 @@ def routine(
         agent = TreeAgent(root, opened, chosen, max_notifications)
         words = clipped(agent.planned.plan.words(), 1000)
         spec = Spec(request=words, camera=opened.name, realtime=not opened.stepped, urls=urls, needs=["its tree"])
+        spec.added_channels = start.to_default(notify)
         cleanup.callback((record := Record(spec, ended=_NOT_RESUMED)).release)
         record.own()
         prefix, values = f"/routine_{record.id}", dict(blackboard or {})

@@ -24,7 +24,7 @@ from ...base.store import Store
 from ...core.events import Event
 from ...core.reports import Notification, Passed, Planned, Report
 
-# %% ../../../nbs/agents/watch/10_records.ipynb #1267b4d5
+# %% ../../../nbs/agents/watch/10_records.ipynb #5fa8caab
 class Spec(BaseModel):
     "What was asked for."
 
@@ -36,6 +36,7 @@ class Spec(BaseModel):
     zones: dict[str, list[tuple[float, float]]] = {}
     model: str | None = None
     urls: list[str] = []
+    added_channels: bool = True  # Whether its alerts also go to the channels that were added on the page
     needs: list[str] = []  # What has to be supplied again: "notify", "model", "camera", and tools by name
 
 

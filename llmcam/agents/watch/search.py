@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Progress', 'fits', 'Match', 'rank', 'recorded', 'search']
 
-# %% ../../../nbs/agents/watch/22_search.ipynb #a011b782
+# %% ../../../nbs/agents/watch/22_search.ipynb #8e5286be
 import json
 import math
 import os
@@ -26,6 +26,7 @@ from ...base.store import Store, utc
 from ...base.words import clipped, one
 from ...core.reports import Report
 from ...vision.camera import Camera
+from ...vision.detection.detectors import Detector
 from ...vision.embedding.crops import camera_key, prune_pictures, stored_vector, write_crops
 from ...vision.embedding.labels import caption, usual_texts
 from ...vision.embedding.model import ImageTextModel, needed_model
@@ -112,13 +113,13 @@ def recorded(
     "The rows of `crops` for one camera or all, in a period."
     return Store().rows(_CROPS, camera and camera_key(camera), recording, since and utc(since), until and utc(until))
 
-# %% ../../../nbs/agents/watch/22_search.ipynb #dd2b0212
+# %% ../../../nbs/agents/watch/22_search.ipynb #f843e88f
 def _is_recording(camera: str) -> bool:
     source = str(config().cameras[camera].source) if camera in config().cameras else camera
     return source == "demo" or os.path.isfile(os.path.expanduser(source))  # noqa: PTH111, PTH113 - they never raise
 
 
-def _read(source: str, weights: str | None, progress: Progress) -> list[sqlite3.Row]:
+def _read(source: str, weights: str | Path | Detector | None, progress: Progress) -> list[sqlite3.Row]:
     with Camera(source, weights=weights, realtime=False) as camera:
         if not (recording := fingerprint(camera)):
             raise LLMCamError(f"{camera.name} is no recording. Search a video, or the name of a watched camera.")
@@ -140,7 +141,7 @@ def _check_known(camera: str) -> None:
         hint = suggest(camera, names) if names else "Give a video, or a camera that has been watched."
         raise LLMCamError(f"There is no file {clipped(camera_key(camera), 60)!r}, and no such camera on record. {hint}")
 
-# %% ../../../nbs/agents/watch/22_search.ipynb #20b47ca9
+# %% ../../../nbs/agents/watch/22_search.ipynb #4eaa8fbd
 def search(
     words: str,  # What it looks like, such as "someone with a box"
     camera: str | Path | None = None,  # A video to read, or the name of a camera on record; by default all on record
@@ -148,7 +149,7 @@ def search(
     since: datetime | None = None,  # These two narrow what is on record
     until: datetime | None = None,
     limit: int = 20,
-    weights: str | None = None,  # The detector that reads a video
+    weights: str | Path | Detector | None = None,  # The detector that reads a video
     progress: Progress = lambda step, done, total: None,
 ) -> list[Match]:
     "The things that look like `words`, best first. None, if nothing does."

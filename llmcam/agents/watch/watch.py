@@ -52,7 +52,7 @@ def _card(watch: "Watch", cost: str) -> str:
     state, shown = aside(f"{watch.camera.name} · {watch.state}"), stack(alert._repr_html_() for alert in alerts)
     return card(watch.request, state, text(watch.plan or ""), shown, text(now), aside(f"{sent} · {cost}"))
 
-# %% ../../../nbs/agents/watch/14_watch.ipynb #a78f3215
+# %% ../../../nbs/agents/watch/14_watch.ipynb #a8ce8c7c
 running: set["Watch"] = set()
 _FLUSH, _LISTENERS, _LONGEST_PAUSE, _log = 30, 10, 366 * 86400, logging.getLogger("llmcam")
 
@@ -239,6 +239,7 @@ class Watch:
     def _save(self, report: Report | None = None) -> None:
         record, message = self._record, report if isinstance(report, Notification | Status | Stopped) else None
         to: dict[str, Any] = {"watch": self.id, "camera": record.spec.camera, "urls": record.spec.urls}
+        to["added"] = record.spec.added_channels
         with self._saving:
             update(record, self._agent, report)
             try:

@@ -1,13 +1,22 @@
 // What the page's parts share. Text reaches the document through textContent alone.
 
 export const $ = (selector, root = document) => root.querySelector(selector);
+export const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
 export const clone = (id) => $(`template#${id}`).content.firstElementChild.cloneNode(true);
-export const counted = (n, noun) => `${n.toLocaleString()}\u00a0${noun}${n === 1 ? "" : "s"}`;
+export const counted = (n, noun, nouns = `${noun}s`) => `${n.toLocaleString()}\u00a0${n === 1 ? noun : nouns}`;
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+export const onClick = (selector, root, action) => $(selector, root).addEventListener("click", action);
+
+/** A moment in words, with its date unless that is today. */
+export function when(time) {
+  const date = new Date(time);
+  const today = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString([], { dateStyle: today ? undefined : "medium", timeStyle: "short" });
+}
 
 /** Set a node's text. Equal text is left alone, so that a selection lasts and a screen reader does not repeat it. */
 export function write(node, text) {
-  if (node.textContent !== (text ?? "")) node.textContent = text ?? "";
+  if (node.textContent !== (text || "")) node.textContent = text || "";
 }
 
 export function element(tag, className, text = "") {
@@ -19,46 +28,7 @@ export function pill(node, text, tone) {
   node.dataset.tone = tone;
 }
 
-/** Call the API. A failure is thrown as a sentence for the user. */
-export async function api(method, path, body) {
-  const response = await fetch(`/api/${path}`, {
-    method,
-    headers: body && { "content-type": "application/json" },
-    body: body && JSON.stringify(body),
-    signal: AbortSignal.timeout(method === "GET" ? 20_000 : 900_000),
-  }).catch(() => {
-    throw new Error("The server does not answer. Check that llmcam serve is running.");
-  });
-  if (response.status === 401) throw new Error("The token has changed. Open the link that llmcam serve printed.");
-  if (response.ok) return response;
-  const problem = await response.json().catch(() => ({}));
-  throw new Error(problem.detail ?? `The server failed with status ${response.status}.`);
-}
-
-/** Run what a user asked for in `box`, once at a time. A failure shows in its own error line. */
-export async function attempt(box, action) {
-  if (box.ariaBusy === "true") return;
-  const error = $(":scope > .error", box);
-  box.ariaBusy = "true";
-  write(error, "");
-  try {
-    await action();
-  } catch (failure) {
-    write(error, failure.message);
-  } finally {
-    box.ariaBusy = "false";
-    document.dispatchEvent(new Event("stale"));
-  }
-}
-
-export function onSubmit(form, action) {
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    attempt(form, () => action(form.elements));
-  });
-}
-
-/** Make `list` show `items`. An item keeps its node, and with it the keyboard's focus. */
+/** Make `list` show `items`. An item keeps its node, and with it the keyboard's focus. `node.item` is the latest. */
 export function reconcile(list, items, key, create, update = () => {}) {
   const keys = items.map((item) => String(key(item)));
   const nodes = new Map([...list.children].map((node) => [node.dataset.key, node]));
@@ -66,7 +36,38 @@ export function reconcile(list, items, key, create, update = () => {}) {
   items.forEach((item, index) => {
     const node = nodes.get(keys[index]) ?? create(item);
     node.dataset.key = keys[index];
+    node.item = item;
     update(node, item);
     if (list.children[index] !== node) list.insertBefore(node, list.children[index] ?? null);
   });
+}
+
+/** Make `select` offer these `[value, text]` pairs. */
+export function offer(select, pairs) {
+  reconcile(select, pairs, ([value]) => value, ([value]) => new Option("", value), (node, [, text]) => write(node, text));
+}
+
+/** Ask before something that cannot be undone. */
+export function ask(question, consequence, yes) {
+  const dialog = $("#ask");
+  write($("h2", dialog), question);
+  write($("p", dialog), consequence);
+  write($(".primary", dialog), yes);
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+/** Show only those parts of `form` that belong to the kind that its radio buttons choose. */
+export function byKind(form) {
+  function show() {
+    for (const part of $$("[data-kind]", form)) {
+      part.hidden = part.dataset.kind !== form.elements.kind.value;
+      for (const input of $$("input", part)) input.disabled = part.hidden;
+    }
+  }
+  form.addEventListener("change", show);
+  form.addEventListener("reset", () => setTimeout(show));
+  show();
+  return form;
 }

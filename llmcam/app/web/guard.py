@@ -31,10 +31,11 @@ def _known_host(host: str, names: Collection[str], exposed: bool) -> bool:
     name = found[1] or found[2] or found[3]
     return is_loopback(name) or name in names or (exposed and not found[3])
 
-# %% ../../../nbs/app/web/01_guard.ipynb #1d07a1dd
+# %% ../../../nbs/app/web/01_guard.ipynb #bd0ba142
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; media-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'"
 )
 _HEADERS = [
     (b"content-security-policy", _POLICY.encode()),
@@ -64,7 +65,7 @@ async def _body(request: Request) -> bytes | Response:
         return refusal(408, "The request did not arrive whole. Send it again.")
     return body
 
-# %% ../../../nbs/app/web/01_guard.ipynb #f14b9a2b
+# %% ../../../nbs/app/web/01_guard.ipynb #b50e2eda
 class _AccessRules:
     def __init__(self, tokens: Sequence[str], names: Collection[str], exposed: bool, locked: str):
         self._tokens = [token.encode(errors="replace") for token in tokens]
@@ -92,13 +93,15 @@ class _AccessRules:
         if known or (scheme.lower() == "bearer" and self._valid(token)) or path.startswith("/static/"):
             return None
         if page:
-            return HTMLResponse(self._locked, 401, {"www-authenticate": "Bearer"})
+            with_error = self._locked.replace(" hidden", "")  # Its only hidden part
+            locked = with_error if "token" in request.query_params else self._locked
+            return HTMLResponse(locked, 401, {"www-authenticate": "Bearer"})
         return refusal(401, "A token is needed. Open the link that llmcam serve printed, or send a bearer header.")
 
     def _valid(self, given: str) -> bool:
         return any(hmac.compare_digest(given.strip().encode(errors="replace"), token) for token in self._tokens)
 
-# %% ../../../nbs/app/web/01_guard.ipynb #27fa7f25
+# %% ../../../nbs/app/web/01_guard.ipynb #2228bd79
 class Guard:
     "Lets through to `app` only what its owner sent."
 
@@ -108,7 +111,7 @@ class Guard:
         tokens: Sequence[str],  # Each opens it; cookies last as long as the first stays the same
         names: Collection[str] = (),  # Host names besides localhost
         exposed: bool = False,  # Whether it is reached by other addresses than loopback
-        locked: str = "",  # The page for a browser that has no token
+        locked: str = "",  # The page for a browser that has no token. What it hides shows after a wrong one.
     ):
         self._app, self._rules = app, _AccessRules(tokens, names, exposed, locked)
 
