@@ -56,8 +56,8 @@ CLIPS ?= ../shared/scenes
 bench: install
 	$(BIN)/python benchmarks/bench.py $(CLIPS)
 
-# Notebooks run with a data folder of their own, and with one torch thread each where two run at once.
-NBTEST = home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && LLMCAM_HOME=$$home $(BIN)/nbdev-test
+# Notebooks run with a data folder of their own and no second look, and with one torch thread each where two run at once.
+NBTEST = home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && LLMCAM_HOME=$$home LLMCAM_SECOND_LOOK=none $(BIN)/nbdev-test
 
 test: lint
 	export OMP_NUM_THREADS=1 && $(NBTEST) --n-workers 2

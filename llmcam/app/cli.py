@@ -179,7 +179,7 @@ def _serve(
         assistant.service.resume_stored()
         serve(assistant, host, port, lambda line: print(line, flush=True), work)
 
-# %% ../../nbs/app/06_cli.ipynb #717c2435
+# %% ../../nbs/app/06_cli.ipynb #453cd695
 @app.command("events")
 def _events(
     camera: _Camera = "0",
@@ -197,6 +197,25 @@ def _events(
         opened.name = name or opened.name
         terminal.say("Detector", opened.detector_name, aside=True)
         raise typer.Exit(follow_camera(terminal, opened))
+
+
+@app.command("search")
+def _search(
+    words: str,
+    camera: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="A video to read, or a watched camera's name. By default all on record."),
+    ] = None,
+    weights: _Weights = None,
+    json: _Json = False,
+) -> None:
+    """Find pictures by a description, the best first.
+
+    WORDS is a description in quotes, such as "someone with a box".
+    """
+    from llmcam.app.search import show_search
+
+    show_search(Terminal(json), words, camera, weights)
 
 
 @app.command("state")

@@ -6,7 +6,7 @@
 __all__ = ['split_name', 'named_cameras', 'follow', 'follow_camera', 'run_watch', 'show_plan', 'show_counts', 'run_state',
            'run_forget']
 
-# %% ../../nbs/app/02_commands.ipynb #6af7956e
+# %% ../../nbs/app/02_commands.ipynb #450b695e
 import io
 import itertools
 import os
@@ -44,6 +44,7 @@ from ..llm.model import Model
 from ..memory.journal.journal import Journal
 from ..vision.camera import Camera
 from ..vision.detection.weights import load_detector
+from ..vision.embedding.examples import taught_names
 from ..vision.sharing import borrow
 from ..vision.zones import Zone
 
@@ -176,12 +177,13 @@ def run_watch(
         terminal.say("Models", f"{chosen.name}, with the detector {opened.detector_name}", aside=True)
         return follow(terminal, [watch(request, opened, notify=urls, model=model, on_report=terminal.show)])
 
-# %% ../../nbs/app/02_commands.ipynb #499e5e0b
+# %% ../../nbs/app/02_commands.ipynb #280e8429
 def show_plan(terminal: Terminal, request: str, camera: str, model: str | None, weights: str | None) -> int:
     "Show how `request` is read. Gives the exit status."
-    request, configured = checked(request), config().cameras.get(split_name(camera)[1])
+    request, (name, source) = checked(request), split_name(camera)
+    configured, names = config().cameras.get(source), taught_names(name or _name_of(source))
     zones = {name: Zone(name, tuple(points)) for name, points in configured.zones.items()} if configured else {}
-    report = read_request(request, Grounding(load_detector(weights).labels, zones), model)
+    report = read_request(request, Grounding(load_detector(weights).labels, zones, names=lambda: names), model)
     terminal.show(report)
     return 2 if isinstance(report, Declined) else 0
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Goals']
 
-# %% ../../../nbs/agents/chat/07_goals.ipynb #265a1ee2
+# %% ../../../nbs/agents/chat/07_goals.ipynb #e3d081fc
 import math
 import threading
 from collections.abc import Callable, Collection, Sequence
@@ -27,6 +27,7 @@ from ...memory.workspace.due import Due, due
 from ...memory.workspace.todos import Todos
 from ...memory.workspace.workspace import Workspace
 from ...vision.camera import Camera
+from ...vision.embedding.examples import taught_names
 
 # %% ../../../nbs/agents/chat/07_goals.ipynb #b11267e2
 _MAX_WATCHES, _STARTING = 12, 120  # In one goal; seconds to wait for one to start
@@ -66,10 +67,10 @@ def _stop(service: Service, ids: Collection[str]) -> None:
             record.save()
         record.release()
 
-# %% ../../../nbs/agents/chat/07_goals.ipynb #9717f969
+# %% ../../../nbs/agents/chat/07_goals.ipynb #27ca9d9d
 def _at_hand(camera: Camera) -> list[str]:
-    "The lines about the camera's zones and labels, as a request has them after its task's name."
-    return Grounding(camera.labels, camera.zones).head()[1:]
+    "The lines about the camera's zones, labels and names, as a request has them after its task's name."
+    return Grounding(camera.labels, camera.zones, names=lambda: taught_names(camera.name)).head()[1:]
 
 
 def _who_will(workspace: Workspace) -> str:
