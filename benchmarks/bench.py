@@ -8,14 +8,16 @@ import tempfile
 from pathlib import Path
 
 from clipping import clips
-from cpu import BASELINES, CLIPS, cpu, recall
+from cpu import BASELINES, CLIPS, cpu, recall, second_look
 from load import load, sweep, thinking, watches
 from startup import startup
 from workshop import Table, Workshop
 
 from llmcam.base.errors import LLMCamError, suggest
+from llmcam.vision.embedding.labels import usual_texts
+from llmcam.vision.embedding.model import needed_model
 
-PARTS = {part.__name__: part for part in (cpu, recall, clips, load, sweep, thinking, watches, startup)}
+PARTS = {part.__name__: part for part in (cpu, recall, second_look, clips, load, sweep, thinking, watches, startup)}
 
 
 def some_of(known):
@@ -52,7 +54,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         workshop = Workshop(options.folder, options.reuse or Path(scratch), options.seconds)
         workshop.original("entry")
-        print(f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores.")
+        usual_texts(model := needed_model())  # What is done only once after installing is not timed
+        print(f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores. The second look is {model.name}.")
         if options.reuse or options.seconds:
             print("A trial: the clips were cut short, or the baselines may be from an earlier run.")
         targets = [target for part in options.parts for target in PARTS[part](workshop, options)]

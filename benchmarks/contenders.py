@@ -1,15 +1,18 @@
 """Runs one contender over one clip, and writes what it cost and the people that it saw as one line of JSON.
 
 For every contender the clock starts once its first frame is done, so imports, loading and the first detection are left
-out. It counts the CPU time of all threads, and of any child process that has ended.
+out. It counts the CPU time of all threads and of all child processes, so the second look counts, with its loading.
 """
 
 import json
 import os
 import sys
 from contextlib import redirect_stdout, suppress
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
+
+import psutil
 
 from llmcam.base.settings import quiet_dependencies
 
@@ -18,6 +21,10 @@ RATE = 5  # Frames a second
 
 def cpu_seconds():
     return sum(os.times()[:4])
+
+
+def with_workers():
+    return cpu_seconds() + sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
 
 
 def run_events(clip, on_scene):
@@ -45,6 +52,23 @@ def people_in(scene):
 
 def llmcam(note, clip):
     run_events(clip, lambda scene: note(scene.t, people_in(scene)))
+
+
+def unaided(note, clip):
+    os.environ["LLMCAM_SECOND_LOOK"] = "none"
+    llmcam(note, clip)
+
+
+def taught(note, clip):
+    """With a name that fits nobody, so that every person is embedded and compared."""
+    from llmcam.base.store import Store
+    from llmcam.vision.embedding.examples import Example, write_example
+    from llmcam.vision.embedding.labels import usual_texts
+    from llmcam.vision.embedding.model import needed_model
+
+    model, what = needed_model(), (Path(clip).name, datetime.now(UTC), "name", "person", "Nobody", (0, 0, 1, 1))
+    write_example(Store(), Example(0, *what, model.name, usual_texts(model)[:1]))
+    llmcam(note, clip)
 
 
 def yolo(note, clip, weights):
@@ -79,15 +103,20 @@ def measure(contender, *arguments):
     def note(t, people):
         nonlocal began
         looks.append((t, people))
-        began = began or cpu_seconds()
+        began = began or with_workers()
 
     contender(note, *arguments)
-    return {"cpu": cpu_seconds() - began, "looks": looks}
+    processes = psutil.Process(), *psutil.Process().children()
+    return {
+        "cpu": with_workers() - began,
+        "megabytes": sum(x.memory_info().rss for x in processes) / 1e6,
+        "looks": looks,
+    }
 
 
 if __name__ == "__main__":
     quiet_dependencies()
     name, *arguments = sys.argv[1:]
     with redirect_stdout(sys.stderr):
-        result = measure({"llmcam": llmcam, "yolo": yolo, "decoding": decoding}[name], *arguments)
+        result = measure({x.__name__: x for x in (llmcam, unaided, taught, yolo, decoding)}[name], *arguments)
     print(json.dumps(result))

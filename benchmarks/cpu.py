@@ -6,7 +6,7 @@ from pathlib import Path
 import lap
 import numpy as np
 from contenders import people_in
-from workshop import Table
+from workshop import Table, run_script
 
 from llmcam import Camera
 from llmcam.vision.scene import iou
@@ -14,7 +14,7 @@ from llmcam.vision.sources.source import Video
 
 CLIPS = ["entry", "idle", "square", "entry-1080p", "idle-1080p", "square-1080p"]
 BASELINES = ["torch", "openvino", "decoding"]
-TIMES_LESS = {"entry": 15, "idle": 30, "square": 3}  # The targets, against torch
+TIMES_LESS = {"entry": 15, "idle": 40, "square": 4}  # The targets, against torch
 RECALL = 0.95
 
 
@@ -34,6 +34,14 @@ def cpu(workshop, options):
             verdict = f"{times}: " + table.judge(f"{times} times less CPU than torch on {name}", met)
         table.row(name, round(ours["looks"][-1][0]), f"{ours['cpu']:.2f}", *cells, verdict)
     return table.targets
+
+
+def second_look(workshop, options):
+    table = Table("The second look: CPU seconds (MB at the end)", "Clip", "Off", "On", "On, with a taught name")
+    for name in (name for name in options.clips if name in ("entry", "square")):
+        runs = (run_script("contenders.py", how, workshop.clip(name)) for how in ("unaided", "llmcam", "taught"))
+        table.row(name, *(f"{run['cpu']:.1f} ({run['megabytes']:.0f})" for run in runs))
+    return []
 
 
 def matched(wanted, held):
