@@ -5,7 +5,6 @@ import logging
 import subprocess
 import sys
 import threading
-from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 
 import cv2
@@ -19,6 +18,7 @@ from llmcam import Assistant, LLMCamError, ScriptedModel, call
 from llmcam.agents.chat.forgetting import forget
 from llmcam.agents.watch.search import search
 from llmcam.agents.watch.teaching import delete_examples, examples, teach
+from llmcam.base.background import in_background
 from llmcam.base.states import get_state, states
 from llmcam.base.store import Store
 from llmcam.vision.camera import Camera
@@ -86,7 +86,7 @@ def names(found):
 
 
 def teach_elsewhere(alert, lesson):
-    code = f"from llmcam.agents.watch.teaching import teach; teach({alert.id!r}, {lesson})"
+    code = f"from llmcam import teach; teach({alert.id!r}, {lesson})"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=600)
 
 
@@ -183,16 +183,21 @@ def test_a_plain_watch_embeds_nothing_and_a_taught_one_each_thing_once(clip, use
 
 
 class Missing(Colours):
+    """Its download ends once `go` is set."""
+
     ready = False
 
     def __init__(self, error=None):
-        self.error = error
+        self.error, self.go, self.asked = error, threading.Event(), 0
 
     def prepare(self):
-        self.job = Future()
-        if self.error:
-            self.job.set_exception(self.error)
-        return self.job
+        def download():
+            if self.error:
+                raise self.error
+            self.ready = self.go.wait(120)
+
+        self.asked += 1
+        return in_background("download", download)
 
 
 class Broken(Colours):
@@ -200,27 +205,59 @@ class Broken(Colours):
         raise LLMCamError("Out of memory.")
 
 
-@pytest.mark.parametrize(
-    ("model", "warnings"), [(None, 0), (Missing(), 0), (Missing(LLMCamError("No network.")), 1), (Broken(), 1)]
-)
+@pytest.mark.parametrize(("model", "warnings"), [(None, 0), (Missing(LLMCamError("No network.")), 1), (Broken(), 1)])
 def test_a_watch_that_cannot_look_alerts_marked(clip, use, caplog, model, warnings):
     door = clip(visit(RED), visit(BLUE))
     teach(alerts(door)[0], name="Max")
     use(model)
-    try:
-        with caplog.at_level(logging.WARNING, "llmcam"):
-            found = alerts(door, except_names=["Max"])
-        assert caplog.text.count("second look") == warnings
-        found += alerts(door, names=["Max"])
-    finally:
-        if isinstance(model, Missing) and not model.job.done():
-            model.job.set_result(None)
+    with caplog.at_level(logging.WARNING, "llmcam"):
+        found = alerts(door, except_names=["Max"])
+    assert caplog.text.count("second look") == warnings
+    found += alerts(door, names=["Max"])
     assert [alert.unchecked and "not checked" in alert.message for alert in found] == [True] * 4
 
 
 def feed(shown):
     while True:
         yield shown[0]
+
+
+def test_the_download_begins_when_needed_and_a_file_waits_for_it(clip, use):
+    class Late(Missing, Zoo): ...
+
+    use(model := Late())
+    door = clip(visit(RED))
+    assert len(alerts(door)) == 1 and not model.asked
+    threading.Timer(0.5, model.go.set).start()
+    weights = Blocks("cow", "dog")
+    assert len(alerts(door, weights, labels=["dog"])) == 1 and model.asked == 1
+
+
+def test_a_live_camera_goes_on_during_the_download(use):
+    class Late(Missing, Zoo): ...
+
+    use(model := Late())
+    with Camera(feed([picture(RED)]), name="door", weights=Blocks("cow", "dog")) as camera:
+        assert camera.look().counts() == {"cow": 1}
+        until(lambda: model.asked)
+        model.go.set()
+        until(lambda: camera.latest.counts() == {"dog": 1})
+
+
+@pytest.mark.parametrize(
+    ("question", "seen", "sent", "asks"),
+    [
+        ("Is the person red?", RED, 1, False),
+        ("Is the person not red?", RED, 0, False),
+        ("Is the person red?", BLUE, 0, True),
+        ("Is the person other than red?", RED, 0, True),
+        ("Is the person tall and red?", RED, 0, True),
+    ],
+)
+def test_the_vision_model_is_asked_only_where_the_looks_leave_doubt(clip, monkeypatch, question, seen, sent, asks):
+    asked = []
+    monkeypatch.setattr("llmcam.llm.vision.Vision.confirm", lambda *arguments: bool(asked.append(arguments)))
+    assert len(alerts(clip(visit(seen)), question=question)) == sent and bool(asked) == asks
 
 
 def test_a_running_camera_learns_at_once_and_reads_frames_while_it_looks(use):
@@ -233,17 +270,17 @@ def test_a_running_camera_learns_at_once_and_reads_frames_while_it_looks(use):
 
     use(Slow())
     shown = [picture()]
-    with Camera(feed(shown), name="door", weights=Blocks()) as camera:
-        with llmcam.watch("Tell me.", camera, model=scripted()) as running:
-            assert running.wait_for_plan(60)
-            until(lambda: camera.frames > 8)
-            shown[0] = picture(RED)
-            until(lambda: running.sent)
-            teach(running.notifications[0], name="Max")
-            frames = camera.frames
-            until(lambda: camera.frames > frames + 3)
-            Slow.go.set()
-            until(lambda: [thing.name for thing in camera.latest.things] == ["Max"])
+    camera = Camera(feed(shown), name="door", weights=Blocks())
+    with camera, llmcam.watch("Tell me.", camera, model=scripted()) as running:
+        assert running.wait_for_plan(60)
+        until(lambda: camera.frames > 8)
+        shown[0] = picture(RED)
+        until(lambda: running.sent)
+        teach(running.notifications[0], name="Max")
+        frames = camera.frames
+        until(lambda: camera.frames > frames + 3)
+        Slow.go.set()
+        until(lambda: [thing.name for thing in camera.latest.things] == ["Max"])
 
 
 def test_a_state_follows_its_zone_and_is_unknown_when_unsure_blind_or_ended(tmp_path):
@@ -309,6 +346,26 @@ def test_a_file_is_read_first_and_adds_no_visitors(clip):
     assert not llmcam.Journal().count()
 
 
+def test_the_search_command_gives_lines_or_nothing_or_one_error(clip):
+    def run(*arguments):
+        command = [sys.executable, "-c", "from llmcam.app.cli import main; main()", "search", "--json", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+    alerts(clip(visit(RED)))
+    found, nothing, misspelt = run("someone in red"), run("someone in green"), run("someone", "--camera", "dor")
+    assert [json.loads(line)["type"] for line in found.stdout.splitlines()] == ["match"]
+    assert (nothing.returncode, nothing.stdout) == (0, "")
+    assert (misspelt.returncode, misspelt.stderr.count("\n")) == (1, 1)
+
+
+def test_the_model_has_the_cameras_names_at_hand(clip):
+    door = clip(visit(RED))
+    llmcam.teach(alerts(door)[0], name="Max")
+    with llmcam.watch("Tell me.", door, model=(model := scripted()), weights=Blocks()) as running:
+        assert running.wait(300)
+    assert "Names: Max" in str(model.prompts[0][0])
+
+
 def test_crops_and_examples_go_with_forget_and_crops_with_their_pictures(clip, home):
     for name in "door", "yard":
         teach(alerts(clip(visit(RED), name=name))[0], name="Max")
@@ -333,7 +390,7 @@ def test_chat_teaches_from_the_latest_alert_and_never_reads_a_file(clip):
     with Assistant({"door": door}, model=model, weights=Blocks()) as assistant:
         results = []
         for _ in turns:
-            assistant.say("Do it.")
+            assistant("Do it.")
             results.append(model.prompts[-1][0][-1]["content"])
     assert all("is called Max" in result for result in results[:2])
     assert "A person on door" in results[2] and "Nothing is on record" in results[3]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['shown_in', 'Monitor']
 
-# %% ../../../nbs/agents/watch/07_monitor.ipynb #b8489e34
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #f8436d53
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -26,12 +26,14 @@ from ...core.fn_to_schema import Tool
 from ...core.plan import TIMERS, Trigger
 from ...core.waiter import Sensor, Waiter
 from ...vision.camera import Camera
+from ...vision.embedding.appearance import answer_by_looks
 from ...vision.embedding.examples import taught_names
+from ...vision.embedding.model import image_text_model
 from ...vision.places import Place
 from ...vision.scene import Scene
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/watch/07_monitor.ipynb #ec4eb57f
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #53fd7085
 _QUESTIONS_A_MINUTE = 40
 
 
@@ -53,8 +55,12 @@ class _QuestionQueue:
     def answer(self) -> None:
         question, now = self.questions.popleft(), self._waiter.sensor.now()[0]
         if not question.needed():
-            return
+            return None
         try:
+            if question.label:
+                sure = answer_by_looks(image_text_model(), question.image, question.label, question.text)
+                if sure is not None:
+                    return question.hear(sure)
             if len(self._asked) == _QUESTIONS_A_MINUTE and now - self._asked[0] < 60:
                 raise LLMCamError(
                     f"There are over {_QUESTIONS_A_MINUTE} questions a minute. Narrow the request with a zone."

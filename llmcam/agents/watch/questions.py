@@ -20,7 +20,7 @@ from ...vision.scene import Box, Scene
 from ...vision.tracking.tracks import at_edge
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/watch/05_questions.ipynb #e20789a6
+# %% ../../../nbs/agents/watch/05_questions.ipynb #bc87ccde
 @dataclass
 class _Belief:
     state: bool | None = None
@@ -40,6 +40,7 @@ class Question:
     image: np.ndarray
     needed: Callable[[], bool]  # Earlier answers may have settled it by the time that its turn comes
     hear: Callable[[bool], None]
+    label: str | None = None  # If the picture is of one thing
 
 
 def close_up(scene: Scene, box: Box | None) -> np.ndarray:
@@ -65,7 +66,7 @@ class _Case:
     belief: _Belief = field(default_factory=_Belief)
     spare: list[np.ndarray] = field(default_factory=list)  # Early views that the frame's edge cut off
 
-# %% ../../../nbs/agents/watch/05_questions.ipynb #4d4495a1
+# %% ../../../nbs/agents/watch/05_questions.ipynb #d51bde62
 class Confirmed(Condition):
     "Another condition, whose hits count only once the vision model agrees."
 
@@ -121,7 +122,8 @@ class Confirmed(Condition):
             if case.belief.state:
                 self._confirmed.append(Hit(f'{case.hit.text}. "{self.trigger.question}" Yes', case.hit.things, scene))
 
-        self._ask(Question(self.trigger.question or "", image, lambda: not case.belief.state, hear))
+        label = case.hit.things[0].label if self.trigger.event in ("appears", "stays", "leaves") else None
+        self._ask(Question(self.trigger.question or "", image, lambda: not case.belief.state, hear, label))
 
 # %% ../../../nbs/agents/watch/05_questions.ipynb #09a0dfd3
 _SETTLE, _LEAST_GAP, _RESTLESS_GAP, _SECOND_LOOK, _DRIFT = 1.0, 4.0, 8.0, 1.0, 25

@@ -28,11 +28,11 @@ from ...memory.journal.memories import storable
 from .model import ImageTextModel
 from ..scene import Box, Scene, Thing, area, centre, iou, shared, sides
 
-# %% ../../../nbs/vision/embedding/02_crops.ipynb #5193e62e
+# %% ../../../nbs/vision/embedding/02_crops.ipynb #34d0f29d
 def cut(image: np.ndarray, box: Box, margin: float = 0.12) -> bytes:
     "`box` and its surroundings as a JPEG, of at most 448 pixels a side."
     size = np.array(image.shape[1::-1])
-    middle, wanted = centre(box) * size, sides(box) * size * (1 + 2 * margin)
+    middle, wanted = size * centre(box), size * sides(box) * (1 + 2 * margin)
     half = np.maximum(wanted, 0.6 * wanted[::-1]) / 2
     (left, top), (right, bottom) = np.clip([middle - half, middle + half], 0, size - 1).astype(int)
     part = image[top : bottom + 1, left : right + 1]

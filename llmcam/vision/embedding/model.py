@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['ImageTextModel', 'unit', 'Colours', 'SigLIP', 'image_text_model', 'needed_model']
 
-# %% ../../../nbs/vision/embedding/01_model.ipynb #20ab8fa1
+# %% ../../../nbs/vision/embedding/01_model.ipynb #27eface2
 import functools
 import hashlib
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import cv2
@@ -49,7 +50,7 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     "Each of `vectors`, scaled to length one."
     return (vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)).astype(np.float32)
 
-# %% ../../../nbs/vision/embedding/01_model.ipynb #cb3978d4
+# %% ../../../nbs/vision/embedding/01_model.ipynb #f1d086a0
 class Colours(ImageTextModel):
     "A stand-in that sees nothing but colours."
 
@@ -62,7 +63,7 @@ class Colours(ImageTextModel):
 
     def texts(self, texts: Sequence[str], keep: bool = False) -> np.ndarray:
         return unit(
-            np.array([[name in text.rstrip(".").split() for name in self._NAMES] + [0, 0.01] for text in texts])
+            np.array([[name in text.rstrip(".?").split() for name in self._NAMES] + [0, 0.01] for text in texts])
         )
 
 # %% ../../../nbs/vision/embedding/01_model.ipynb #219a442e
@@ -89,13 +90,14 @@ class _Side:
     def texts(self, texts: list[str]) -> np.ndarray:
         return np.array([self._network(np.array([self._tokenizer.encode(x.lower()).ids]))[0][0] for x in texts])
 
-# %% ../../../nbs/vision/embedding/01_model.ipynb #15502407
+# %% ../../../nbs/vision/embedding/01_model.ipynb #a79787ba
 class SigLIP(ImageTextModel):
     "A SigLIP model for pictures of 224 by 224 pixels, from the hub or a folder."
 
     def __init__(self, name: str) -> None:
         self.name, self._pictures = name, SharedWorker(name, lambda: self._side(texts=False))
         self._preparing: Future | None = None
+        self._reading = threading.Lock()  # Five new dogs must not load five text sides
 
     @property
     def ready(self) -> bool:  # type: ignore[override]
@@ -119,14 +121,14 @@ class SigLIP(ImageTextModel):
         kept = self._folder() / f"texts-{hashlib.sha256(ascii(list(texts)).encode()).hexdigest()[:16]}.npy"
         with suppress(OSError, ValueError, EOFError):
             return np.load(kept)
-        worker = self._side(texts=True)
-        try:
-            vectors = unit(worker.call("texts", [x.encode(errors="replace").decode() for x in texts], timeout=600))
-        finally:
-            worker.close()
-        if keep:
-            with suppress(OSError):
-                np.save(kept, vectors)
+        with self._reading:  # Each call below has its timeout
+            with suppress(OSError, ValueError, EOFError):
+                return np.load(kept)
+            with closing(self._side(texts=True)) as worker:
+                vectors = unit(worker.call("texts", [x.encode(errors="replace").decode() for x in texts], timeout=600))
+            if keep:
+                with suppress(OSError):
+                    np.save(kept, vectors)
         return vectors
 
     def _folder(self) -> Path:

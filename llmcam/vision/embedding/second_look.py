@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Verdict', 'SecondLook']
 
-# %% ../../../nbs/vision/embedding/06_second_look.ipynb #86b55c11
-import atexit
+# %% ../../../nbs/vision/embedding/06_second_look.ipynb #e398fa71
 import functools
 import logging
 import math
+import threading
 import time
 import uuid
 from collections import deque
@@ -158,7 +158,7 @@ class _Taught:
         if ids != self._ids:
             self.examples, self._ids = [with_radius(self._store, x) for x in read_examples(self._store, camera)], ids
 
-# %% ../../../nbs/vision/embedding/06_second_look.ipynb #8326203c
+# %% ../../../nbs/vision/embedding/06_second_look.ipynb #c31fbe8c
 _log = logging.getLogger("llmcam")
 
 
@@ -171,18 +171,7 @@ def _download(model: ImageTextModel) -> Future:
     (job := model.prepare()).add_done_callback(tell)
     return job
 
-
-@functools.cache
-def _finish_at_exit(job: Future) -> None:
-    def finish() -> None:
-        if not job.done():
-            _log.warning("The model for the second look is still being prepared, for the next run. Ctrl-C skips that.")
-            with suppress(KeyboardInterrupt):
-                wait([job], 1800)
-
-    atexit.register(finish)
-
-# %% ../../../nbs/vision/embedding/06_second_look.ipynb #d9a38b37
+# %% ../../../nbs/vision/embedding/06_second_look.ipynb #bdcfe814
 _PATIENCE, _JOBS = 4.0, 8  # Seconds that a live scene waits for a verdict; verdicts under way
 
 
@@ -191,28 +180,36 @@ class _Judge:
 
     def __init__(self, model: ImageTextModel | None, labels: Sequence[str], stepped: bool) -> None:
         self.model, self._labels, self._stepped = model, labels, stepped
-        self.ready, self._warned = bool(model and model.ready), False
+        self.ready, self._warned, self.closed = bool(model and model.ready), False, threading.Event()
         self._jobs: dict[_Look, Future] = {}
         self._download: Future | None = None
 
+    @property
+    def able(self) -> bool:
+        "Whether a verdict can be waited for."
+        return self.ready or bool(self.model and self._stepped and not self._download)
+
     def run(self, work: Callable[[], Any]) -> Future:
-        job = in_background("llmcam second look", work)
-        wait([job], 900 if self._stepped else 0)
+        return self._awaited(in_background("llmcam second look", work), 900)
+
+    def _awaited(self, job: Future, seconds: float) -> Future:
+        deadline = time.monotonic() + seconds * self._stepped
+        while not (job.done() or self.closed.is_set()) and time.monotonic() < deadline:
+            wait([job], 0.2)
         return job
 
     def usable(self) -> ImageTextModel | None:
         "The model, if it is there. If not, its download begins."
-        if self.model and not self.ready:
-            self._download = _download(self.model)
-            if self._stepped:
-                _finish_at_exit(self._download)
+        if self.model and not (self.ready or self._download):
+            self._download = self._awaited(_download(self.model), 3600)
+            self.ready = self.model.ready
         return self.model if self.ready else None
 
     def became_ready(self) -> bool:
-        "Whether the download has just ended well. A stepped file goes on as it began."
-        if self._stepped or self.ready or not (self._download and self._download.done()):
+        "Whether the model has just come. A stepped file goes on as it began."
+        if self._stepped or self.ready or not (self.model and self._download):
             return False
-        self.ready = self._download.exception() is None
+        self.ready = self.model.ready
         return self.ready
 
     def begin(self, look: _Look, examples: list[Example], early: Sequence[Crop] = ()) -> bool:
@@ -236,7 +233,7 @@ class _Judge:
                 self._warned = True
         return done
 
-# %% ../../../nbs/vision/embedding/06_second_look.ipynb #168c7ade
+# %% ../../../nbs/vision/embedding/06_second_look.ipynb #a63ae3f2
 _GONE = 128  # Things that are remembered after they have left, for their alerts
 
 
@@ -258,7 +255,7 @@ class SecondLook:
         for thing in new:
             self._looks[thing.id] = look = _Look(thing, scene, self._looks.get(thing.id))
             look.verdict = _unchecked(examples := about(self._taught.examples, thing.label))
-            look.holds = self._judge.ready and bool(examples or doubtful(thing, scene, moved=True))
+            look.holds = self._judge.able and bool(examples or doubtful(thing, scene, moved=True))
         self.held.append((scene, looks := [self._looks[thing.id] for thing in scene.things]))
         with suppress(LLMCamError):  # A frame may be lost with its node
             for look, thing in zip(looks, scene.things, strict=True) if self._judge.model else ():
@@ -292,7 +289,8 @@ class SecondLook:
         return (look.early() or look.crops) if (look := self._looks.get(id)) else []
 
     def close(self) -> None:
-        "Let go of the states."
+        "Stop waiting, and let go of the states."
+        self._judge.closed.set()
         for reader in list(self._states.values()):
             reader.close()
 
