@@ -25,7 +25,7 @@ from ..core.reports import Notification, Status, Stopped
 from .ages import cutoff
 from .channels import channel_name, count_recipients
 
-# %% ../../nbs/delivery/03_messages.ipynb #e8495d27
+# %% ../../nbs/delivery/03_messages.ipynb #68732d80
 Message = Notification | Status | Stopped
 _DROPPED = "dropped "  # Put before the key of a delivery that was given up
 REFUSED, SET_ASIDE = "Refused: ", "Set aside: "  # Put before the error of one that lost its place in the queue
@@ -79,7 +79,7 @@ class Delivery:
         outcome = {"delivered": self.delivered and _local(self.delivered), "dropped": self.dropped}
         return {"channel": self.channel, **outcome, "attempts": self.attempts, "error": self.error}
 
-
+# %% ../../nbs/delivery/03_messages.ipynb #0fcaea05
 @dataclass(frozen=True)
 class StoredMessage:
     "A message and its deliveries."
@@ -100,7 +100,7 @@ class StoredMessage:
 def _local(time: datetime) -> str:
     return time.astimezone().isoformat(timespec="seconds")
 
-# %% ../../nbs/delivery/03_messages.ipynb #8d3803af
+# %% ../../nbs/delivery/03_messages.ipynb #44e34b81
 def write_entry(db: sqlite3.Connection, folder: Path, message: StoredMessage) -> bool:
     "Add `message` to the store in `folder`, unless its id is already there."
 
@@ -119,7 +119,7 @@ def write_entry(db: sqlite3.Connection, folder: Path, message: StoredMessage) ->
         db.executemany("INSERT INTO deliveries(message, channel, name, url) VALUES (?, ?, ?, ?)", rows)
     return bool(added.rowcount)
 
-
+# %% ../../nbs/delivery/03_messages.ipynb #5c58152f
 def write_attempt(db: sqlite3.Connection, id: str, delivery: Delivery) -> None:
     "Record how the delivery of message `id` stands now."
     delivered = delivery.delivered and utc(delivery.delivered)
@@ -129,7 +129,7 @@ def write_attempt(db: sqlite3.Connection, id: str, delivery: Delivery) -> None:
         (None if delivered else delivery.url, delivery.attempts, delivery.error, delivered, id, delivery.key),
     )
 
-# %% ../../nbs/delivery/03_messages.ipynb #6a76d4f9
+# %% ../../nbs/delivery/03_messages.ipynb #6689b371
 _KINDS: dict[str, type[Message]] = {kind.type: kind for kind in (Notification, Status, Stopped)}
 
 
@@ -142,7 +142,7 @@ def _report(row: sqlite3.Row, folder: Path) -> Message:
         values |= {"time": datetime.fromisoformat(values["time"]), "things": tuple(values.get("things", ()))}
     return kind(**values)
 
-
+# %% ../../nbs/delivery/03_messages.ipynb #853b0d1a
 def _messages(rows: Iterable[sqlite3.Row], folder: Path) -> list[StoredMessage]:
     messages: dict[str, StoredMessage] = {}
     for row in rows:
@@ -165,7 +165,7 @@ def _read(store: Store, sql: str, *params: Any) -> list[StoredMessage]:
     except (ValueError, KeyError, TypeError):  # SQLite checks its own structure, but not what the rows hold
         raise StoreError(f"The store {store.path} holds a damaged message. Move it aside to start afresh.") from None
 
-
+# %% ../../nbs/delivery/03_messages.ipynb #12847523
 def read_history(store: Store, limit: int, watch: str | None = None) -> list[StoredMessage]:
     "The last `limit` messages, newest last."
     last = "SELECT * FROM messages WHERE ?1 IS NULL OR watch = ?1 ORDER BY seq DESC LIMIT ?2"
@@ -178,7 +178,7 @@ def read_matching(store: Store, limit: int, conditions: dict[str, Any]) -> list[
     sql = f"SELECT *, NULL AS channel FROM messages WHERE {' AND '.join(conditions) or 1} ORDER BY seq DESC LIMIT ?"
     return _read(store, sql, *conditions.values(), limit)
 
-# %% ../../nbs/delivery/03_messages.ipynb #66ed75c9
+# %% ../../nbs/delivery/03_messages.ipynb #08f027f7
 _OPEN = f"delivered IS NULL AND channel NOT LIKE '{_DROPPED}%'"
 _WAITING = f"FROM deliveries INDEXED BY deliveries_waiting CROSS JOIN messages ON message = seq WHERE {_OPEN}"
 
@@ -187,7 +187,7 @@ def rank(delivery: Delivery) -> tuple[bool, int]:
     "How far back in its queue `delivery` has been put."
     return delivery.refused, delivery.attempts * delivery.set_aside
 
-
+# %% ../../nbs/delivery/03_messages.ipynb #ee3f5d46
 def read_queue(store: Store, key: str, limit: int) -> list[StoredMessage]:
     "The next messages for one channel, each with that delivery alone."
     refused, aside = (f"(ifnull(error, '') GLOB '{mark}*')" for mark in (REFUSED, SET_ASIDE))
@@ -226,7 +226,7 @@ def drop_waiting(
     with store.transaction() as db:
         return db.execute(sql, (key, before and utc(before))).rowcount
 
-# %% ../../nbs/delivery/03_messages.ipynb #6178a103
+# %% ../../nbs/delivery/03_messages.ipynb #db19f37f
 def _pictures(folder: Path, suffix: str | tuple[str, ...]) -> Iterator[tuple[float, int, str]]:
     "The time, size and name of each file, one after another: `glob` would hold them all in memory."
     with suppress(OSError), os.scandir(folder) as entries:
@@ -234,7 +234,7 @@ def _pictures(folder: Path, suffix: str | tuple[str, ...]) -> Iterator[tuple[flo
             with suppress(OSError):  # Another process may be pruning too
                 yield entry.stat().st_mtime, entry.stat().st_size, entry.name
 
-
+# %% ../../nbs/delivery/03_messages.ipynb #73b4f0ee
 def prune(
     store: Store,
     days: float,  # The greatest age

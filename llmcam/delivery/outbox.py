@@ -97,7 +97,7 @@ def _poll(queue: SendQueue, sender: Sender) -> None:
         if sender.closed.wait(_POLL_SECONDS) or not queue.store.folder.is_dir():
             return
 
-# %% ../../nbs/delivery/07_outbox.ipynb #ab45fd26
+# %% ../../nbs/delivery/07_outbox.ipynb #542255db
 def _worth_waiting_for(job: Job, sender: Sender, seconds: float) -> bool:
     delivery, key = job.delivery, job.delivery.key
     if delivery.url:
@@ -105,7 +105,7 @@ def _worth_waiting_for(job: Job, sender: Sender, seconds: float) -> bool:
     itself = sender.threads().get(key) is threading.current_thread()
     return key in sender.callbacks and not delivery.set_aside and not itself
 
-
+# %% ../../nbs/delivery/07_outbox.ipynb #47f501c1
 def _flush(queue: SendQueue, sender: Sender, timeout: float, watch: str | None) -> list[str]:
     deadline, hurry_at = time.monotonic() + timeout, 0.0
     while True:

@@ -29,7 +29,7 @@ from .messages import REFUSED, SET_ASIDE, Delivery, StoredMessage, drop_waiting,
 from .queue import Job, SendQueue
 from .retries import ChannelState
 
-# %% ../../nbs/delivery/06_sender.ipynb #02e4628a
+# %% ../../nbs/delivery/06_sender.ipynb #a91f317c
 Callback = Callable[[Notification], object]
 _log = logging.getLogger("llmcam")
 
@@ -40,7 +40,7 @@ def _mark(error: BaseException, job: Job) -> str:
         return REFUSED if error.refused else ""
     return SET_ASIDE if job.delivery.attempts >= 2 else ""
 
-
+# %% ../../nbs/delivery/06_sender.ipynb #a26a9b5f
 def _fields(message: StoredMessage) -> dict[str, Any]:
     "What a webhook gets besides the text."
     line = message.json()
@@ -59,7 +59,7 @@ def _send_to_url(url: str, job: Job) -> None:
             raise
         send(url, message.id, title, text, None, job.delivery.recipient, _fields(message))
 
-
+# %% ../../nbs/delivery/06_sender.ipynb #fe611d88
 def _deliver(job: Job, callback: Callback | None, state: ChannelState) -> None:
     if job.delivery.url:
         return _send_to_url(job.delivery.url, job)
@@ -82,7 +82,7 @@ def _give_up_old(queue: SendQueue, delivery: Delivery, state: ChannelState) -> N
                 what = counted(lost, "message")
                 _log.warning("Gave up %s for %s after a week: %s", what, delivery.channel, delivery.error)
 
-# %% ../../nbs/delivery/06_sender.ipynb #36b9f148
+# %% ../../nbs/delivery/06_sender.ipynb #ac822475
 def _failed(job: Job, error: BaseException, state: ChannelState) -> Delivery:
     reason = redact(one_line(error, 2000))[:300].encode(errors="replace").decode()
     delivery = replace(job.delivery, attempts=job.delivery.attempts + 1, error=_mark(error, job) + reason)
@@ -97,7 +97,7 @@ def _failed(job: Job, error: BaseException, state: ChannelState) -> Delivery:
             _log.warning("Cannot deliver to %s, and will keep trying: %s %s", delivery.channel, delivery.error, remedy)
     return delivery
 
-
+# %% ../../nbs/delivery/06_sender.ipynb #2d2056d7
 def _arrived(job: Job, state: ChannelState) -> Delivery:
     if state.warning.told:
         _log.warning("Delivery to %s works again.", job.delivery.channel)
@@ -120,7 +120,7 @@ def _attempt(queue: SendQueue, job: Job, callback: Callback | None, state: Chann
     queue.record(job, _arrived(job, state))
     return 0
 
-# %% ../../nbs/delivery/06_sender.ipynb #8b335514
+# %% ../../nbs/delivery/06_sender.ipynb #aaff2290
 def _split(queue: SendQueue, job: Job) -> bool:
     "Whether `job` was for several recipients, and has been replaced by one for each."
     url = job.delivery.url
@@ -130,7 +130,7 @@ def _split(queue: SendQueue, job: Job) -> bool:
             return job.stored
     return False
 
-
+# %% ../../nbs/delivery/06_sender.ipynb #39e5b312
 def _send_next(queue: SendQueue, key: str, callback: Callback | None, state: ChannelState) -> float | None:
     "Make one attempt on channel `key`. Return the seconds to wait before the next, or None if there is nothing to do."
     try:

@@ -23,7 +23,7 @@ from .exchange import Refusal, Unreachable, exchange, with_retries
 from .wire import read_reply, read_response, wire_message, write_request
 from ..model import Message, Model, ModelError, Reply, Schema, text_of
 
-# %% ../../../nbs/llm/hosted/03_model.ipynb #5fe02349
+# %% ../../../nbs/llm/hosted/03_model.ipynb #48a6df49
 DEFAULT_MODEL = "gpt-6-luna"
 _Choices = dict[str, list[dict[str, Any]]]  # By the words that a refusal would use: the fields to try, in order
 
@@ -36,7 +36,7 @@ def _first_guess(name: str) -> _Choices:
         "max_(completion_)?tokens": [*(limits[::-1] if re.match(r"gpt-\d|o\d", name) else limits), {}],
     }
 
-
+# %% ../../../nbs/llm/hosted/03_model.ipynb #1fe2e7bc
 def _next_guess(choices: _Choices, refusal: Refusal) -> _Choices | None:
     for words, options in choices.items():
         if refusal.status in (400, 422) and len(options) > 1 and re.search(words, refusal.text, re.I):

@@ -18,7 +18,7 @@ from .calls import call_rules, parameters_of, read_call, regex, signature, write
 from .notation import plan_pattern, read_plan
 from ..model import Call, Failure, Message, Prompt, Reply, Schema, call, text_of
 
-# %% ../../../nbs/llm/local/05_formats.ipynb #93ee24e4
+# %% ../../../nbs/llm/local/05_formats.ipynb #11d5c166
 _HOW = """You can call these functions:
 {}
 Answer with calls, one on a line, as name(key=value, key=value) with JSON values. Or answer `say` and your words."""
@@ -29,7 +29,7 @@ def _arguments(made: Message) -> dict:
         return dict(json.loads(made["function"]["arguments"]) or {})
     return {}
 
-
+# %% ../../../nbs/llm/local/05_formats.ipynb #3fcce8e0
 class Format:
     "One request to a model that was not trained for llmcam."
 
@@ -91,7 +91,7 @@ def as_answer(text: str, tools: bool) -> str:
     "An answer as the model writes it. With tools, each line begins with a space, as a word in a sentence does."
     return escape_controls(f" {text}".replace("\n", "\n ") if tools else text) + "<|im_end|>"
 
-# %% ../../../nbs/llm/local/05_formats.ipynb #f4aa47a1
+# %% ../../../nbs/llm/local/05_formats.ipynb #e8593cdb
 _LAST, _TURNS = ("answer", "final", "decision", "notify", "stop"), 3
 
 
@@ -105,7 +105,7 @@ def _implied(tool: Schema) -> list[str]:
     texts = [key for key in properties if key in required and properties[key].get("type") == "string"]
     return texts[-1:] if _role(tool) else []
 
-
+# %% ../../../nbs/llm/local/05_formats.ipynb #7c33c22a
 def _short(message: Message) -> str:
     content = message.get("content")
     return content.brief if isinstance(content, Prompt) else text_of(message)

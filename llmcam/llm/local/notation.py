@@ -13,11 +13,13 @@ from typing import Any
 
 from ...base.times import clock, duration, interval, weekdays
 
-# %% ../../../nbs/llm/local/04_notation.ipynb #0ce2489d
+# %% ../../../nbs/llm/local/04_notation.ipynb #24f23313
 _NUMBER, _TEXT, _WORD = r"-?\d{1,9}(?:\.\d{1,4})?", r"[^\s;][^\n;]{0,120}", r"[^\s\d;,<>=!][^\s;,]{0,30}"
 _SPAN = r"\d{1,6}(?:\.\d{1,2})? (?:s|min|h|days|weeks|months)"
 _LENGTH, _CLOCK = f"{_SPAN}(?: {_SPAN})?", r"(?:1[0-2]|[1-9])(?::[0-5]\d)?[ap]m|(?:[01]\d|2[0-3]):[0-5]\d"
 _THING, _DAY = f"{_WORD}(?: {_WORD}){{0,2}}?", "(?:mon|tue|wed|thu|fri|sat|sun)"
+
+# %% ../../../nbs/llm/local/04_notation.ipynb #a316aa85
 _LABELS, _QUESTION = f"(?P<labels>{_THING}(?: or {_THING}){{0,7}})", r"(?P<question>[A-Z][^\n;?]{4,120}\?)"
 _FOR, _COMPARED = f" for (?P<seconds>{_LENGTH})", f" (?P<op>[<>]=?|[=!]=) (?P<number>{_NUMBER})"
 _NAME = r"[^\s;,=][^\n;,=]{0,59}"
@@ -26,6 +28,8 @@ _FROM = f"(?:, from (?P<from_zone>{_NAME}))?(?:, not from (?P<not_from_zone>{_NA
 _IGNORE, _ASK = f"(?:, ignore (?P<ignore>{_NAME}))?", f"(?:, ask {_QUESTION})?"
 _WHICH = f"{_IGNORE}(?:, named (?P<names>{_NAME}))?(?:, except (?P<except_names>{_NAME}))?{_ASK}"
 _STATE = f"(?P<state>{_NAME}) = (?P<value>{_NAME})"
+
+# %% ../../../nbs/llm/local/04_notation.ipynb #8b25eb97
 _TRIGGERS = {
     "appears": f" {_LABELS}{_ZONE}{_FROM}{_WAY}{_WHICH}",
     "leaves": f" {_LABELS}{_ZONE}{_FROM}{_WAY}{_WHICH}",
@@ -57,7 +61,7 @@ def _read_trigger(clause: str) -> dict[str, Any]:
     fields = _parts(clause, event + _TRIGGERS[event])
     return {"event": ("stays" if "seconds" in fields else "changes") if event == "ask" else event, **fields}
 
-# %% ../../../nbs/llm/local/04_notation.ipynb #b1aa02b8
+# %% ../../../nbs/llm/local/04_notation.ipynb #905c926c
 _FIELDS = {  # For each clause: its field, its form, and what reads it
     "max": ("max_notifications", r"[1-9]\d{0,3}", int),
     "duration": ("duration", _LENGTH, duration),
@@ -70,7 +74,7 @@ _FIELDS = {  # For each clause: its field, its form, and what reads it
 }
 _LISTS, _MOMENT = {"do": "actions", "omit": "left_out"}, "[a-z][a-z0-9 :]{2,30}"
 
-
+# %% ../../../nbs/llm/local/04_notation.ipynb #9fba9de3
 def read_plan(line: str, now: datetime) -> dict[str, Any]:
     "The arguments of `wait_for` that `line` stands for. Raises `LLMCamError` for a time that cannot be read."
     plan: dict[str, Any] = {"triggers": []}
@@ -98,7 +102,7 @@ def _wait(words: str, now: datetime, end: bool) -> float:
     moment = interval(words, now, future=True)[end] or now
     return 60 * round((moment - now).total_seconds() / 60)
 
-# %% ../../../nbs/llm/local/04_notation.ipynb #297aad9d
+# %% ../../../nbs/llm/local/04_notation.ipynb #b603179a
 _MORE = {"zone": "zone", "from": "from_zone", "not from": "not_from_zone", "direction": "direction"}
 _MORE |= {"ignore": "ignore", "named": "names", "except": "except_names"}
 
@@ -127,7 +131,7 @@ def _write_only_if(only: Mapping[str, Any]) -> str:
     question = only.get("question") and f"{only['question']} {answer}"
     return "only " + _write_trigger({**only, "event": "count" * bool(only.get("labels")), "question": question})
 
-
+# %% ../../../nbs/llm/local/04_notation.ipynb #944b4560
 def write_plan(plan: Mapping[str, Any]) -> str:
     "The arguments of `wait_for` as a line."
     fields = {"max": "max_notifications", "begin": "starts_in", "duration": "duration", "stop": "stop_at"}
