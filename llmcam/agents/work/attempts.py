@@ -20,7 +20,7 @@ from ...core.fn_to_schema import Tool, function_schema
 from ...llm.model import Failure, Message, Model, Prompt, calls_in
 from ...memory.workspace.todos import State
 
-# %% ../../../nbs/agents/work/01_attempts.ipynb #b1e3c5a8
+# %% ../../../nbs/agents/work/01_attempts.ipynb #3d4b7f8a
 RECALLING = ("what_happened", "when_seen", "how_many", "search_memory", "search_pictures", "list_alerts")
 _ENDINGS = ("mark_done", "split_todo", "hand_to_user")
 
@@ -41,7 +41,7 @@ class ToolUse:
     def failed(self) -> bool:
         return isinstance(self.result, Failure)
 
-
+# %% ../../../nbs/agents/work/01_attempts.ipynb #6902c987
 def _tool_uses(messages: Sequence[Message]) -> list[ToolUse]:
     uses = []
     for made, result in calls_in(messages):

@@ -43,7 +43,7 @@ from ...core.budget import Budget, Meter
 from ...memory.journal.journal import Journal, Memory
 from ...memory.workspace.workspace import Member, Workspace
 
-# %% ../../../nbs/agents/work/05_cycle.ipynb #59458406
+# %% ../../../nbs/agents/work/05_cycle.ipynb #369ebdcc
 def _settings(energy: int | None, digest: str | None, shared: Sequence[Path | str] | None) -> Work:
     folders = [shared] if isinstance(shared, Path | str) else shared
     given = {"energy": energy, "digest": digest, "shared": folders and [str(folder) for folder in folders]}
@@ -53,7 +53,7 @@ def _settings(energy: int | None, digest: str | None, shared: Sequence[Path | st
         advice = '`energy` is a whole number above 0, and `digest` a time such as "20:00", or "off".'
         raise LLMCamError(advice) from None
 
-
+# %% ../../../nbs/agents/work/05_cycle.ipynb #6c1c62a3
 def _workspaces(own: Workspace, shared: Sequence[str]) -> list[Member]:
     folders = dict.fromkeys(Path(folder).expanduser().resolve() for folder in shared)
     return [Member(own), *(Member(Workspace(folder), own) for folder in folders if folder != own.folder)]
@@ -130,7 +130,7 @@ class _PhaseRunner:
                 _log.warning("The work cycle cannot %s, and will try again. %s", name, trouble)
         self._file.save()
 
-# %% ../../../nbs/agents/work/05_cycle.ipynb #3296e066
+# %% ../../../nbs/agents/work/05_cycle.ipynb #8e0da927
 _SECONDS, _SETTLING, _CLOSING = 5, 10, 30  # Between two rounds; for a file to be left alone; to wait for the last round
 
 
@@ -139,7 +139,7 @@ def _claim(folder: Path) -> Claim:
         return held
     raise LLMCamError(f"A work cycle already runs in {folder}. Stop it, or set another LLMCAM_HOME.")
 
-
+# %% ../../../nbs/agents/work/05_cycle.ipynb #a23b8fad
 def _run_rounds(runner: _PhaseRunner, lock: "threading.Lock", stopping: threading.Event, held: Claim) -> None:
     said = ""
     while not stopping.is_set():

@@ -25,7 +25,7 @@ from ...memory.workspace.due import Due, due
 from ...memory.workspace.todos import ProgressCleaner, Todo
 from ...memory.workspace.workspace import Member
 
-# %% ../../../nbs/agents/work/03_todos.ipynb #015a2197
+# %% ../../../nbs/agents/work/03_todos.ipynb #aa734193
 _DEPTH, _TRIES = 2, 3  # Levels of splitting; attempts while the model is down
 _RETRY, _KEPT = timedelta(minutes=5), timedelta(days=7)  # Between those attempts; until a done to-do is removed
 
@@ -36,7 +36,7 @@ def _parts_ending(todo: Todo, todos: Sequence[Todo]) -> str | None:
     ends = {states.get(id, "dropped") for id in todo.progress.parts}
     return "done" if ends == {"done"} else "dropped" if ends <= {"done", "dropped"} else None
 
-
+# %% ../../../nbs/agents/work/03_todos.ipynb #2eef070b
 def _ran_out(stored: str, now: datetime) -> bool:
     "Whether the time of a watch is up, going by its stored progress."
     with suppress(ValueError):
@@ -55,12 +55,12 @@ def _watches_ending(todo: Todo, log: WorkLog) -> str | None:
     served = [row["sent"] or _ran_out(row["progress"], log.journal.clock()) for row in rows]
     return "done" if served and all(served) else "dropped"
 
-# %% ../../../nbs/agents/work/03_todos.ipynb #ec920091
+# %% ../../../nbs/agents/work/03_todos.ipynb #c3b923ba
 def _cameras_of(attempt: Attempt, log: WorkLog) -> list[str]:
     said, names = " ".join(f"{use.camera} {use.result}" for use in attempt.uses), log.service.cameras.names
     return named_in(said, names) or (names if attempt.uses and len(names) == 1 else [])
 
-
+# %% ../../../nbs/agents/work/03_todos.ipynb #5f087d60
 def _sources_of(attempt: Attempt, log: WorkLog) -> list[int]:
     cameras = _cameras_of(attempt, log)
     if any(use.tool in RECALLING for use in attempt.uses):
@@ -79,7 +79,7 @@ def _watches_of(attempt: Attempt, log: WorkLog) -> list[str]:
     asked = [(checked(str(use.arguments["request"])), use.camera.strip().lower()) for use in started]
     return [newest[each] for each in asked if each in newest]
 
-# %% ../../../nbs/agents/work/03_todos.ipynb #a38bce42
+# %% ../../../nbs/agents/work/03_todos.ipynb #a24fa1a8
 _HEADINGS = {"done": "Done", "yours": "For you", "watching": "Handed to a watch", "dropped": "Ended undone"}
 
 
@@ -89,7 +89,7 @@ def _later(text: str, now: datetime, heading: str = "") -> Due | None:
         return found if (found := due(checked(text), now, heading)).time > now else None
     return None
 
-
+# %% ../../../nbs/agents/work/03_todos.ipynb #1b13542c
 @dataclass
 class _OutcomeWriter:
     "Logs how a to-do ended, and stores its new state."

@@ -100,7 +100,7 @@ def parse_article(
         path=path,
     )
 
-# %% ../../../nbs/memory/knowledge/01_articles.ipynb #6a1460cb
+# %% ../../../nbs/memory/knowledge/01_articles.ipynb #9c4b806d
 def _changes(old: Article, new: Article) -> Mapping[str, Any]:
     from ruamel.yaml.scalarstring import LiteralScalarString
 
@@ -114,7 +114,7 @@ def _changes(old: Article, new: Article) -> Mapping[str, Any]:
     }
     return {name: value for name, value in values.items() if getattr(old, name) != getattr(new, name)}
 
-
+# %% ../../../nbs/memory/knowledge/01_articles.ipynb #a301ead8
 def article_yaml(
     article: Article,
     source: str = "",  # The file's present text, if there is one
@@ -144,7 +144,7 @@ def file_stem(title: str) -> str:
     stem = "-".join(re.findall(r"[^\W_]+", letters))[:50].strip("-") or "note"
     return f"{stem}-note" if re.fullmatch(r"con|prn|aux|nul|com\d|lpt\d", stem) else stem
 
-# %% ../../../nbs/memory/knowledge/01_articles.ipynb #578c33d4
+# %% ../../../nbs/memory/knowledge/01_articles.ipynb #1291b304
 _LARGEST = 200_000  # Bytes in a file
 
 
@@ -152,7 +152,7 @@ def _source(path: Path) -> str:
     text = unicodedata.normalize("NFC", typed_text(path.read_bytes()))
     return re.sub(r"(?m)^[-\w]*:?[ \xa0]+", lambda start: start[0].replace("\xa0", " "), text)
 
-
+# %% ../../../nbs/memory/knowledge/01_articles.ipynb #5b6d45c5
 def _read(path: Path) -> Article | str:
     try:
         if path.is_symlink() or not path.is_file():

@@ -45,7 +45,7 @@ def _read_note(path: Path) -> Note | None:
             return note
     return None
 
-# %% ../../../nbs/memory/knowledge/02_inbox.ipynb #1f2e474d
+# %% ../../../nbs/memory/knowledge/02_inbox.ipynb #a370583f
 @dataclass(frozen=True)
 class _Job:
     path: Path
@@ -53,7 +53,7 @@ class _Job:
     claim: Claim
     future: Future[Article]
 
-
+# %% ../../../nbs/memory/knowledge/02_inbox.ipynb #05ef69bd
 def _new_job(folder: Path, note: Note) -> _Job:
     path = folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
     with writing(folder):

@@ -79,7 +79,7 @@ class ProgressFiles:
         with writing(self.folder):
             (self.folder / f"{id}.taken").unlink(missing_ok=True)
 
-# %% ../../../nbs/memory/workspace/03_todos.ipynb #b287e41f
+# %% ../../../nbs/memory/workspace/03_todos.ipynb #1e1c1750
 @dataclass(frozen=True)
 class Todo:
     "An entry of a list, with its progress."
@@ -101,7 +101,7 @@ class Todo:
         day = self.item.heading if names_a_time(self.item.heading) else ""
         return f"{_slug(self.text)}-{_digest(day + self.text)}.{_digest(self.file)}"
 
-
+# %% ../../../nbs/memory/workspace/03_todos.ipynb #ae40224c
 def _slug(text: str) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", redact(text).lower()))[:40].strip("-") or "todo"
 
