@@ -15,7 +15,7 @@ from llmcam.app.web.server import serving
 from llmcam.llm.model import text_of
 from llmcam.llm.scripted import ScriptedModel
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 MARKUP = "<img src=x onerror=alert(1)><b id=made>\"'&amp;</b>"
 DEVICES = {
     "desk": {"viewport": {"width": 1280, "height": 800}},
@@ -99,7 +99,7 @@ class Home:
 def house(request, browser):
     """No script may fail, nothing may come from elsewhere, and nothing may be wider than the screen."""
     with browser.new_context(**DEVICES[request.param], reduced_motion="reduce") as context:
-        context.set_default_timeout(60_000)
+        context.set_default_timeout(30_000)
         home = Home(context, request.param == "phone")
         with home.server:
             yield home

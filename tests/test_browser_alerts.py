@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 import pytest
-from cameras import EMPTY, VISITED, HttpCamera
+from cameras import VISITED, HttpCamera
 from fakes import Storyboard, visits
 from pages import browser, expect, house  # noqa: F401
 from receivers import until
@@ -12,7 +12,6 @@ from test_server import Still
 from llmcam.base.store import Store
 from llmcam.core.reports import Notification
 from llmcam.delivery.messages import StoredMessage, write_entry
-from llmcam.vision.embedding.model import Colours
 
 pytestmark = pytest.mark.full
 
@@ -71,7 +70,6 @@ def test_an_old_alert_is_found_among_ten_thousand_from_twelve_cameras(house):
 
 
 def test_an_alert_is_corrected_and_found_by_its_looks(house, monkeypatch):
-    monkeypatch.setattr("llmcam.vision.embedding.model._chosen", lambda *_: Colours(), raising=False)
     monkeypatch.setenv("LLMCAM_SECOND_LOOK", "colours")
     with HttpCamera() as porch:
         page = house.serve({"porch": porch.url("mjpeg")})
@@ -80,29 +78,31 @@ def test_an_alert_is_corrected_and_found_by_its_looks(house, monkeypatch):
         camera.look()
         porch.image = VISITED
         house.go("Alerts")
-        house.press("Correct")
+        house.press("Not right?")
         house.press("This is…")
         house.enter("This is", "Max")
         expect(page.locator("#correct .done")).to_contain_text("this is Max")
         house.press("Close")
         house.press("Find")
-        for words, found in ("someone in green", 0), ("someone in magenta", 1):
+        for words, found in ("someone in green", "No"), ("someone in magenta", 1):
             house.enter("Description", words)
             expect(page.locator("#found")).to_contain_text(f"{found} picture")
         expect(page.locator("#matches img")).not_to_have_js_property("naturalWidth", 0)
         house.press("Clear")
 
-        house.press("Correct")
+        house.press("Not right?")
         house.press("Wrong")
-        expect(page.locator("#correct .done")).to_contain_text("is nothing")
+        expect(page.locator("#correct .done")).to_contain_text("a false alarm")
         house.press("Close")
         house.go("Set-up")
         expect(page.locator(".example h3")).to_have_text("A person that is a false alarm")
+        page.locator(".example").scroll_into_view_if_needed()
+        expect(page.locator(".example img")).not_to_have_js_property("naturalWidth", 0)
         house.press("Remove", page.locator(".example"))
         expect(page.locator(".example")).to_have_count(0)
 
         house.go("Alerts")
-        house.press(page.get_by_role("button", name="Correct").last)
+        house.press(page.get_by_role("button", name="Not right?").last)
         house.press("Ignore this place")
         house.press("Ignore it")
         expect(page.locator("#correct .done")).to_contain_text("is ignored")
@@ -112,4 +112,3 @@ def test_an_alert_is_corrected_and_found_by_its_looks(house, monkeypatch):
         expect(page.locator(".label.ignored")).to_have_text("ignored place 1")
         house.press("Remove the zone ignored place 1")
         expect(page.locator(".counts")).to_contain_text("person")
-        porch.image = EMPTY

@@ -42,7 +42,7 @@ def test_the_conversation_queues_catches_up_and_lasts_until_it_is_forgotten(hous
     house.press(page.locator(".turn .picture"))
     expect(page.locator("#viewer img")).to_have_js_property("naturalWidth", 64)
     house.press("Close")
-    forget(before=EVER, camera="room")
+    forget(before=EVER)
     expect(turns).to_have_count(0)
     assert not list(home.glob("snapshots/*")) and b"Re: One" not in (home / "llmcam.db").read_bytes()
 
@@ -59,7 +59,10 @@ def test_a_tool_asks_for_approval(house):
 
     page = house.serve({"room": Still()}, chatting(reply), tools=[needs_approval(unlock)])
     house.go("Chat")
-    for door, answer, outcome in ("back", "Don\N{RIGHT SINGLE QUOTATION MARK}t allow", "did not"), ("shed", "Allow", "Unlocked"):
+    for door, answer, outcome in (
+        ("back", "Don\N{RIGHT SINGLE QUOTATION MARK}t allow", "did not"),
+        ("shed", "Allow", "Unlocked"),
+    ):
         house.enter("Message", door)
         expect(page.locator(".approval")).to_contain_text(f'Allow unlock?door: "{door}"')
         house.press(answer)

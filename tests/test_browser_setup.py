@@ -11,6 +11,12 @@ from receivers import HTTPReceiver, until
 from test_clips import no_clips, video  # noqa: F401
 
 pytestmark = pytest.mark.full
+PLAYS_THE_VISITOR = """video => {
+    const pen = new OffscreenCanvas(32, 18).getContext("2d");
+    pen.drawImage(video, 0, 0, 32, 18);
+    const magenta = (red, at, all) => at % 4 === 0 && Math.min(red, all[at + 2]) - all[at + 1] > 150;
+    return video.currentTime > 0 && pen.getImageData(0, 0, 32, 18).data.some(magenta);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +63,7 @@ def test_a_new_household(house, door, caplog):
         expect(page.locator("#delivery")).to_have_text("Also sent to My phone")
         house.press(page.get_by_role("button", name="Play clip").last)
         expect(page.locator("video")).to_have_js_property("videoWidth", 320)
-        until(lambda: page.locator("video").evaluate("video => video.currentTime") > 0)
+        until(lambda: page.locator("video").evaluate(PLAYS_THE_VISITOR))
         house.press("Close")
 
         house.go("Set-up")

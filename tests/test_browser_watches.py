@@ -3,11 +3,11 @@
 import pytest
 from fakes import Storyboard, dutiful, visits
 from pages import MARKUP, browser, chatting, expect, house  # noqa: F401
-from receivers import until
+from receivers import HTTPReceiver, until
 from test_server import Still
 
-from llmcam import get_state
 from llmcam.agents.chat.forgetting import EVER, forget
+from llmcam.base.states import get_state
 from llmcam.llm.model import call, text_of
 
 pytestmark = pytest.mark.full
@@ -83,7 +83,7 @@ def test_zones_by_dragging_and_by_keyboard(house):
     assert draw("the far gate beside the neighbours' garage and their bins", (0.97, 0.9), (0.97, 0.1)).line
     house.press("Remove the zone doorstep")
     expect(page.locator(".label")).to_have_count(1)
-    for keys in "Enter Space ArrowRight ArrowDown Space Enter m a t Enter".split():
+    for keys in "Enter", "Space", "ArrowRight", "ArrowDown", "Space", "Enter", *"mat", "Enter":
         page.keyboard.press(keys)
     expect(page.locator(".label")).to_have_count(2)
     assert room["mat"].points == ((0.5, 0.5), (0.55, 0.55))
@@ -105,9 +105,10 @@ def test_markup_stays_text(house):
 
     page = house.serve({MARKUP: Storyboard(visits(1))}, chatting(watching=sub_agent))
     house.service.cameras.set_zone(MARKUP, MARKUP, [[0, 0], [1, 1]])
-    house.service.destinations.add(MARKUP, "json://127.0.0.1/never")
-    expect(page.locator("#delivery")).to_contain_text(MARKUP)
-    house.service.destinations.remove(MARKUP)
+    with HTTPReceiver() as hook:
+        house.service.destinations.add(MARKUP, hook.url)
+        expect(page.locator("#delivery")).to_contain_text(MARKUP)
+        house.service.destinations.remove(MARKUP)
     house.watch(MARKUP + "x" * 200)
     house.go("Chat")
     house.enter("Message", MARKUP)
@@ -127,5 +128,6 @@ def test_a_lost_server_and_a_wrong_token_are_said(house):
     expect(page.get_by_role("alert")).to_be_hidden()
     house.enter("Token", "wrong")
     expect(page.get_by_role("alert")).to_contain_text("not right")
+    assert page.get_by_label("Token").bounding_box()["width"] > 150
     house.enter("Token", house.link.partition("=")[2])
     expect(page.locator(".camera")).to_be_visible()

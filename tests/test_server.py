@@ -13,14 +13,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import cv2
 import pytest
 import requests
+from cameras import EMPTY, PASSWORD, HttpCamera, Magenta
 from fakes import Storyboard, dutiful, scene, visits
+from receivers import HTTPReceiver
 
 from llmcam.agents.chat.assistant import Assistant
+from llmcam.agents.chat.cameras import Served
 from llmcam.app.web.server import serve, serving
 from llmcam.base.errors import LLMCamError
-from llmcam.llm.model import ModelError, text_of
+from llmcam.llm.model import ModelError, call, text_of
 from llmcam.llm.scripted import ScriptedModel
 
 TOKEN = "a-token-for-tests"
@@ -79,13 +83,14 @@ def site(monkeypatch):
         yield Site(link, assistant)
 
 
-def test_every_route_needs_the_token(site):
+def test_every_route_needs_the_token_and_refuses_other_sites(site):
     paths = site("GET", "/api/openapi.json").json()["paths"]
     routes = [(method, path.format(id=1, name="a.jpg")) for path in paths for method in paths[path]]
     assert {("post", "/api/watches"), ("get", "/api/notifications"), ("post", "/api/chat")} < set(routes)
     for method, path in [*routes, ("get", "/"), ("get", "/api/openapi.json"), ("get", f"/api/chat?token={TOKEN}")]:
         for headers in {}, {"Authorization": "Bearer "}, {"Authorization": "Bearer wröng"}, {"Cookie": "llmcam=é"}:
             assert site(method, path, REQUEST, headers).status_code == 401, (method, path, headers)
+        assert site(method, path, REQUEST, BEARER | {"Origin": "https://elsewhere.test"}).status_code == 403, path
     assert site("GET", "/?token=wrong", headers={}).status_code == 401
     assert not site.assistant.watches
 
@@ -148,6 +153,19 @@ def test_bodies_are_limited_with_or_without_a_length(site):
         ("POST", "/api/watches", {"request": " ", "camera": "room"}, 400, "empty"),
         ("POST", "/api/chat", {"text": "\ud800"}, 422, "message"),
         ("DELETE", "/api/watches/7", None, 404, "no watch 7"),
+        ("POST", "/api/cameras", {"name": "ROOM", "source": "demo"}, 400, "already"),
+        ("POST", "/api/cameras", {"name": "a\ud800", "source": "demo"}, 400, "1 to 40 characters"),
+        ("PATCH", "/api/cameras?camera=room", {"rotate": 45}, 422, "rotate"),
+        ("DELETE", "/api/cameras?camera=room", None, 400, "added on the page"),
+        ("POST", "/api/channels", {"name": "phone"}, 400, "either"),
+        ("POST", "/api/channels", {"name": "phone", "ntfy": "my topic"}, 400, "written like"),
+        ("POST", "/api/channels", {"name": "phone", "url": "my \ud800"}, 400, "URL"),
+        ("POST", "/api/channels/test", {"name": "phone\ud800"}, 400, "no channel"),
+        ("GET", "/api/notifications?since=0001-01-01T00:00:00Z", None, 422, "out of range"),
+        ("POST", "/api/notifications/gone/teach", {"wrong": True}, 404, "no such alert"),
+        ("GET", "/api/search?description=van", None, 400, "second look"),
+        ("GET", "/api/clips/gone.mp4", None, 404, "no such picture or clip"),
+        ("PUT", "/api/approvals/late", {"approved": True}, 400, "time ran out"),
         ("PUT", "/api/zones", {"camera": "room", "name": "a", "points": [[0, 0], [2, 1]]}, 400, "from 0 to 1"),
     ],
 )
@@ -257,6 +275,7 @@ def test_schemathesis_finds_no_server_error(site, tmp_path):
     site("POST", "/api/watches", REQUEST | {"camera": "room"})
     (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.id" = 1\n"query.camera" = "room"\n')
     options = "--checks not_a_server_error,response_schema_conformance --exclude-path /api/events"
+    options += " --exclude-operation-id add_camera --exclude-operation-id add_channel"  # They would go to any address
     options += " --phases coverage,fuzzing --max-examples 25 --generation-deterministic"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{site.url}/api/openapi.json", *options.split()]
     command += ["--header", f"Authorization: Bearer {TOKEN}"]
@@ -276,3 +295,59 @@ def test_states_and_timed_pauses(site):
     assert muted["state"] == "paused" and muted["resumes_at"]
     assert site("PATCH", "/api/watches/1", {"paused": True, "seconds": 0.1}).ok
     until(lambda: site("GET", "/api/watches/1").json()["state"] == "watching")
+
+
+@pytest.fixture
+def household(monkeypatch, home):
+    """A server with no camera yet, which may show the files in `allowed`."""
+    monkeypatch.setenv("LLMCAM_TOKEN", TOKEN)
+    (home / "allowed").mkdir(parents=True)
+    (home / "llmcam.toml").write_text('camera_folders = ["allowed"]')
+    assistant = Assistant(Served(), model=ScriptedModel(then=echoing), weights=Magenta())
+    with assistant, serving(assistant, port=0) as link:
+        yield Site(link, assistant)
+
+
+def test_a_camera_from_the_page_is_no_file_outside_the_allowed_folders(household, home):
+    for path in home / "private.jpg", home / "allowed" / "own.jpg":
+        cv2.imwrite(str(path), EMPTY)
+    (home / "allowed" / "link.jpg").symlink_to(home / "private.jpg")
+
+    def add(source):
+        return household("POST", "/api/cameras", {"name": "door", "source": str(source)})
+
+    outside = home / "private.jpg", home / "missing.jpg", home, "../private.jpg", "link.jpg", "own.jpg\0"
+    [refusal] = {add(source).json()["detail"] for source in outside}
+    assert "camera_folders" in refusal and "not a camera" in add(f"file://localhost{home}/private.jpg").text
+    assert add("own.jpg").status_code == 201 and household("GET", "/api/frame").ok
+    assert str(home) not in household("GET", "/api/cameras").text
+
+
+def test_passwords_from_the_page_never_come_out_again(household, caplog):
+    caplog.set_level("DEBUG", "llmcam")
+    with HttpCamera("Basic") as door, HTTPReceiver(answer=lambda request: 401) as hook:
+        answers = [
+            household("POST", "/api/cameras", {"name": "door", "source": door.url("mjpeg", "hunter22")}),
+            household("POST", "/api/cameras", {"source": door.url("mjpeg")}),
+            household("POST", "/api/cameras", {"name": "door", "source": door.url("mjpeg")}),
+            household("POST", "/api/channels", {"name": "hub", "url": hook.url.replace("//", "//me:hunter33@")}),
+            household("POST", "/api/channels/test", {"name": "hub"}),
+            household("POST", "/api/watches", REQUEST),
+            household("PATCH", "/api/cameras?camera=door", {"name": "porch"}),
+            household("POST", "/api/chat", {"message": f"My password is {PASSWORD}"}),
+        ]
+        assert [answer.status_code for answer in answers] == [400, 422, 201, 201, 400, 201, 200, 200]
+        until(lambda: household("GET", "/api/watches/1").json()["state"] == "watching")
+        answers += [household("GET", f"/api/{x}") for x in ("cameras", "channels", "watches", "notifications", "chat")]
+    said = "".join(answer.text for answer in answers) + caplog.text
+    assert "401" in said and not any(secret in said for secret in (PASSWORD, "p%40ss", "hunter22", "hunter33"))
+
+
+def test_the_chat_shows_the_pictures_of_the_alerts_that_it_lists(monkeypatch):
+    monkeypatch.setenv("LLMCAM_TOKEN", TOKEN)
+    model = ScriptedModel(*[dutiful()] * 3, call("list_alerts"), "There were two.")
+    with Assistant({"hall": Storyboard(visits(2))}, model=model) as assistant, serving(assistant, port=0) as link:
+        (site := Site(link))("POST", "/api/watches", REQUEST)
+        assert assistant.watches[0].wait(30) and site("POST", "/api/chat", {"message": "Any alerts?"}).ok
+        pictures = [alert["snapshot"] for alert in reversed(site("GET", "/api/notifications").json())]
+        assert len(pictures) == 2 and site("GET", "/api/chat").json()[-1]["pictures"] == pictures

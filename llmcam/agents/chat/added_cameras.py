@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Added', 'endless', 'read_added', 'rename_stored', 'turn_stored']
 
-# %% ../../../nbs/agents/chat/00a_added_cameras.ipynb #ec99eb0a
+# %% ../../../nbs/agents/chat/00a_added_cameras.ipynb #fbe4f460
 import json
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,9 +24,9 @@ from ...vision.demo import DEMO_SECONDS, demo_image
 from ...vision.embedding.crops import camera_key
 from ...vision.sources.source import Source
 
-# %% ../../../nbs/agents/chat/00a_added_cameras.ipynb #6972eba9
+# %% ../../../nbs/agents/chat/00a_added_cameras.ipynb #4df2f3ef
 def _allowed(source: str) -> str:
-    if source.isdecimal() or source == "demo" or "://" in source:
+    if re.fullmatch(r"\d\d?|demo", source) or "://" in source:
         return source
     for name in config().camera_folders:
         with suppress(OSError, ValueError, RuntimeError):

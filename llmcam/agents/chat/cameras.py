@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Served', 'new_name', 'Cameras']
 
-# %% ../../../nbs/agents/chat/01_cameras.ipynb #54f45932
+# %% ../../../nbs/agents/chat/01_cameras.ipynb #c875c9a1
 import itertools
 import json
 import threading
@@ -17,7 +17,7 @@ from .added_cameras import Added, endless, read_added, rename_stored, turn_store
 from ..watch.recorder import Recorder, recording
 from ..watch.watch import running
 from ...base.errors import LLMCamError, suggest
-from ...base.settings import config
+from ...base.settings import config, setting
 from ...base.store import Store
 from ...base.words import clipped
 from ...vision.camera import Camera, ignore_places
@@ -111,7 +111,7 @@ def _meant(name: str | None, names: Sequence[str]) -> str:
             return each
     raise LLMCamError(f"There is no camera {clipped(name or '', 60)!r}. {suggest(name or '', names)}")
 
-# %% ../../../nbs/agents/chat/01_cameras.ipynb #6aa56cc8
+# %% ../../../nbs/agents/chat/01_cameras.ipynb #aa391604
 class _OpenCameras:
     def __init__(self, sources: Mapping[str, Any] | None = None, weights: Any = None, cluster: str | None = None):
         self.cluster, self._sources, self._closed = cluster, _by_name(sources), False
@@ -154,7 +154,8 @@ class _OpenCameras:
 
     def _opened(self, name: str, source: Any, patient: bool = True) -> Camera:
         source = source.table() if isinstance(source, Added) else source
-        looped = endless(source) if self.served else None
+        local = not (setting("cluster") if self.cluster is None else self.cluster)  # A node plays the demo once
+        looped = endless(source) if self.served and local else None
         camera = Camera(looped or source, name=name, weights=self._weights, patient=patient, cluster=self.cluster)
         if looped:
             camera.source = source if isinstance(source, str) else "demo"

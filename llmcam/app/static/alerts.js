@@ -37,6 +37,7 @@ follow(
     const filtered = Object.values(filters).some(Boolean);
     reconcile(list, alerts.slice(0, PAGE), ({ id }) => id, create, update);
     [$("#newer").hidden, $("#older").hidden] = [!pages.length, alerts.length <= PAGE];
+    write($("#worded"), filters.words && alerts.length && `Alerts that say “${filters.words}”:`);
     write($("#past .empty strong"), filtered ? "No alert fits" : "All quiet");
     write($("#past .empty span"), filtered ? "Try other words, or clear the search." : "Alerts appear here, each with its picture.");
   },
@@ -72,11 +73,12 @@ async function find({ day, ...fields }) {
   await turnTo([]);
   if (!asked.words) return;
   const { words: description, camera, since, until } = asked;
-  const [matches, words] = await api("GET", query("search", { description, camera, since, until }), null, 900)
+  const [matches, words] = await api("GET", query("search", { description, camera, since, until }), undefined, 900)
     .then((response) => response.json())
     .then(({ matches, unsearched }) => {
       const rest = unsearched ? ` Search again to go through ${counted(unsearched, "older one")}.` : "";
-      return [matches, `${counted(matches.length, "picture looks", "pictures look")} like that.${rest}`];
+      const some = matches.length ? counted(matches.length, "picture looks", "pictures look") : "No picture looks";
+      return [matches, `${some} like that.${rest}`];
     })
     .catch((failure) => [[], failure.message]);
   if (filters === asked) showMatches(matches, words);

@@ -12,6 +12,7 @@ function create({ role, text, pictures = [] }) {
   const turn = element("div", `turn ${role}`);
   const shown = element("ul", "pictures");
   shown.append(...pictures.map((snapshot) => thumbnail({ snapshot, message: "A picture of this answer" })));
+  if (pictures.length) text = text.replace(/( Picture)?: [\w-]+\.jpe?g$/gm, ""); // Their files' names say nothing
   turn.append(...text.split("\n").map((line) => element("p", "line", line)), shown);
   return turn;
 }
@@ -35,7 +36,7 @@ function soon() {
   timer = setTimeout(refresh, 700);
 }
 
-addEventListener("hashchange", () => requestAnimationFrame(toEnd));
+new ResizeObserver(toEnd).observe(turns); // Also when it comes into view
 
 // The form is never busy: each message is sent after the one before, and one that is refused comes back.
 let sending = Promise.resolve();

@@ -18,6 +18,7 @@ function navigate() {
   for (const link of links) link.ariaCurrent = link === current ? "page" : null;
   current.classList.remove("unseen");
   document.body.dataset.view = current.hash.slice(1);
+  $("#setup-view").scrollTop = 0;
 }
 
 addEventListener("hashchange", () => {

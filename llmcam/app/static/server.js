@@ -33,10 +33,11 @@ export async function attempt(box, action) {
   write(error, "");
   try {
     await action();
+    await refresh();
   } catch (failure) {
     write(error, failure.message);
+    refresh();
   }
-  await refresh();
   box.ariaBusy = "false";
 }
 
@@ -54,6 +55,7 @@ export function inlineForm(form, button, buttons, value, save) {
     [form.hidden, buttons.hidden] = [!editing, editing];
     write($(".error", form), "");
     (editing ? Object.assign(field, { value: value() }) : button).focus();
+    if (editing) form.scrollIntoView({ block: "nearest" });
   }
   button.addEventListener("click", () => open(true));
   form.addEventListener("reset", () => open(false));

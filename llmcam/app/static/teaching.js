@@ -19,7 +19,7 @@ async function correct(how, body, done) {
   form.hidden = true;
 }
 
-onClick(".wrong", box, () => attempt(box, () => correct("teach", { wrong: true }, "Noted: what looks like this is nothing.")));
+onClick(".wrong", box, () => attempt(box, () => correct("teach", { wrong: true }, "Noted: a false alarm.")));
 onClick(".this-is", box, () => {
   form.hidden = false;
   form.elements.value.focus();
@@ -27,11 +27,12 @@ onClick(".this-is", box, () => {
 onSubmit(form, ({ kind, value }) => correct("teach", { [kind]: value }, `Noted: this is ${value}.`), box);
 onClick(".ignore", box, async () => {
   const consequence = `No watch on ${viewer.item.camera} will see anyone or anything that stands there.`;
-  if (await ask("Ignore this place?", consequence, "Ignore it")) attempt(box, () => correct("ignore", null, "This place is ignored."));
+  if (await ask("Ignore this place?", consequence, "Ignore it")) attempt(box, () => correct("ignore", undefined, "This place is ignored."));
 });
 
-function createExample({ id, text, camera, time }) {
+function createExample({ id, text, camera, time, picture }) {
   const entry = clone("example");
+  if (picture) Object.assign($("img", entry), { src: picture, hidden: false, onerror: ({ target }) => target.remove() });
   write($("h3", entry), text);
   write($(".muted", entry), `${camera} · ${when(time)}`);
   onClick(".remove", entry, () => attempt(entry, () => api("DELETE", `examples/${id}`)));

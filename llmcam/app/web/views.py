@@ -7,10 +7,12 @@ __all__ = ['shown', 'Problem', 'Answer', 'picture_address', 'ChatMessage', 'Came
            'ApprovalView', 'ThingView', 'AlertView', 'ExampleView', 'MatchView', 'Matches', 'ArticleView', 'Accepted',
            'Found']
 
-# %% ../../../nbs/app/web/02_views.ipynb #3b6dfc7d
+# %% ../../../nbs/app/web/02_views.ipynb #264b8ec7
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
@@ -23,11 +25,13 @@ from ...agents.watch.search import Match
 from ...agents.watch.watch import Watch
 from ...base.errors import LLMCamError
 from ...base.redaction import redact
+from ...base.store import Store
 from ...base.words import one
 from ...core.approval import Question
 from ...core.reports import Notification, Planned
 from ...delivery.messages import StoredMessage
 from ...memory.knowledge.articles import Article
+from ...vision.embedding.crops import camera_key
 from ...vision.embedding.examples import Example
 
 # %% ../../../nbs/app/web/02_views.ipynb #5b4f6f88
@@ -219,7 +223,11 @@ class AlertView(BaseModel):
             fields["video"] = f"/api/clips/{quote(report.clip.name)}" if report.clip and report.clip.exists() else None
         return cls.model_validate(fields | {"message": report})
 
-# %% ../../../nbs/app/web/02_views.ipynb #b83e9f7c
+# %% ../../../nbs/app/web/02_views.ipynb #4e9d6b4b
+def _as_named(key: str, cameras: Sequence[str]) -> str:
+    return next((name for name in cameras if camera_key(name) == key), key)
+
+
 class ExampleView(BaseModel):
     "One thing that was taught."
 
@@ -227,9 +235,10 @@ class ExampleView(BaseModel):
     camera: _Text
     time: datetime
     text: _Text
+    picture: str | None = Field(default=None, description="The address of the thing's picture, while that is kept.")
 
     @classmethod
-    def of(cls, example: Example) -> Self:
+    def of(cls, example: Example, cameras: Sequence[str]) -> Self:
         subject, value = example.subject, example.value
         verb = {
             "name": f"called {value}",
@@ -237,7 +246,10 @@ class ExampleView(BaseModel):
             "wrong": "that is a false alarm",
         }
         text = f"{one(subject)} {verb[example.kind]}" if example.kind in verb else f"{subject} is {value}"
-        return cls(id=example.id, camera=example.camera, time=example.time, text=text[0].upper() + text[1:])
+        crops = Store().rows("SELECT picture FROM crops WHERE track = ? ORDER BY early, t LIMIT 1", example.track)
+        picture = picture_address(Path(crops[0][0]).name) if crops else None
+        camera, text = _as_named(example.camera, cameras), text[0].upper() + text[1:]
+        return cls(id=example.id, camera=camera, time=example.time, text=text, picture=picture)
 
 
 class MatchView(BaseModel):
@@ -249,9 +261,9 @@ class MatchView(BaseModel):
     score: float
 
     @classmethod
-    def of(cls, match: Match) -> Self:
+    def of(cls, match: Match, cameras: Sequence[str]) -> Self:
         snapshot = picture_address(match.snapshot.name)
-        return cls(time=match.time, camera=match.camera, snapshot=snapshot, score=match.score)
+        return cls(time=match.time, camera=_as_named(match.camera, cameras), snapshot=snapshot, score=match.score)
 
 
 class Matches(BaseModel):

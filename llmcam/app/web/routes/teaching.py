@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['router']
 
-# %% ../../../../nbs/app/web/routes/06_teaching.ipynb #b0f9dc3f
+# %% ../../../../nbs/app/web/routes/06_teaching.ipynb #c535e6e8
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Request
@@ -13,11 +13,11 @@ from fastapi import APIRouter, Body, Query, Request
 from ....agents.watch.search import rank, recorded
 from ....agents.watch.teaching import delete_examples, examples, teach
 from .alerts import Alert
-from .common import OptionalText, Time, model_slot
+from .common import OptionalText, TheService, Time, model_slot
 from ..views import ExampleView, Matches, MatchView
 from ....vision.embedding.model import needed_model
 
-# %% ../../../../nbs/app/web/routes/06_teaching.ipynb #862f0701
+# %% ../../../../nbs/app/web/routes/06_teaching.ipynb #bc9d1ecb
 router = APIRouter()
 _PATIENCE, _SEARCH, _MATCHES = 10, 20, 12  # Seconds for the model, and for making vectors; pictures
 
@@ -25,6 +25,7 @@ _PATIENCE, _SEARCH, _MATCHES = 10, 20, 12  # Seconds for the model, and for maki
 @router.post("/notifications/{id}/teach")
 def _teach(
     request: Request,
+    service: TheService,
     alert: Alert,
     name: OptionalText = None,
     label: OptionalText = None,
@@ -33,23 +34,24 @@ def _teach(
     "Say what an alert's thing is called, what kind of thing it was, or that it was nothing."
     with model_slot(request):
         needed_model(_PATIENCE)
-        return list(map(ExampleView.of, teach(alert, name, label, wrong)))
+        return [ExampleView.of(each, service.cameras.names) for each in teach(alert, name, label, wrong)]
 
 
 @router.get("/examples")
-def _list_examples() -> list[ExampleView]:
+def _list_examples(service: TheService) -> list[ExampleView]:
     "What has been taught, newest first."
-    return list(map(ExampleView.of, reversed(examples())))
+    return [ExampleView.of(each, service.cameras.names) for each in reversed(examples())]
 
 
 @router.delete("/examples/{id}", status_code=204)
 def _remove_example(id: int) -> None:
     delete_examples(id)
 
-# %% ../../../../nbs/app/web/routes/06_teaching.ipynb #e15a09c3
+# %% ../../../../nbs/app/web/routes/06_teaching.ipynb #3ed7112b
 @router.get("/search")
 def _search_pictures(
     request: Request,
+    service: TheService,
     description: Annotated[str, Query(min_length=1, max_length=300)],
     camera: str | None = None,
     since: Time = None,
@@ -58,4 +60,4 @@ def _search_pictures(
     "The things that looked like `description`, the best first, whether or not they caused an alert."
     with model_slot(request):
         found, left = rank(needed_model(_PATIENCE), description, recorded(camera, since, until), _MATCHES, _SEARCH)
-    return Matches(matches=list(map(MatchView.of, found)), unsearched=left)
+    return Matches(matches=[MatchView.of(each, service.cameras.names) for each in found], unsearched=left)

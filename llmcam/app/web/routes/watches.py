@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['router']
 
-# %% ../../../../nbs/app/web/routes/02_watches.ipynb #77243e87
-from datetime import datetime
+# %% ../../../../nbs/app/web/routes/02_watches.ipynb #b5405a51
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends, HTTPException
@@ -16,7 +15,6 @@ from .common import OptionalText, Text, TheService
 from ..views import ApprovalView, WatchView
 from ....base.errors import LLMCamError
 from ....base.states import set_state, states
-from ....base.times import coming
 
 # %% ../../../../nbs/app/web/routes/02_watches.ipynb #640e9525
 router = APIRouter()
@@ -82,7 +80,7 @@ def _stop_watch(id: int, watch: _Watch) -> WatchView:
     watch.stop()
     return WatchView.of(id, watch)
 
-# %% ../../../../nbs/app/web/routes/02_watches.ipynb #d72cfa59
+# %% ../../../../nbs/app/web/routes/02_watches.ipynb #5a20e6f8
 @router.get("/states")
 def _list_states() -> dict[str, str | None]:
     "The value of each state. An unknown one is null."
@@ -92,7 +90,7 @@ def _list_states() -> dict[str, str | None]:
 @router.put("/states/{name}")
 def _set_state(name: str, value: Text, until: OptionalText = None) -> dict[str, str | None]:
     "Set a state, such as `presence` to `away`, and list them all. `until`, such as 6pm or 2h, sets it back."
-    set_state(name, value, coming(until, datetime.now().astimezone()) if until else None)
+    set_state(name, value, until)
     return states()
 
 
