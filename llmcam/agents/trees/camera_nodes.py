@@ -31,7 +31,7 @@ from ...llm.vision import Vision
 from ...vision.drawing import jpeg
 from ...vision.scene import Thing
 
-# %% ../../../nbs/agents/trees/02_camera_nodes.ipynb #517ca111
+# %% ../../../nbs/agents/trees/02_camera_nodes.ipynb #1cff188d
 @dataclass(frozen=True, eq=False)
 class Sighting:
     "What a `WaitFor` saw. As a text, it is the facts."
@@ -45,7 +45,7 @@ class Sighting:
     def __str__(self) -> str:
         return self._event.text
 
-
+# %% ../../../nbs/agents/trees/02_camera_nodes.ipynb #2cc8743b
 def _sighting(event: Event) -> Sighting:
     evidence: Evidence | None = event.evidence
     things = tuple(thing for thing in evidence.scene.things if thing.id in _ids(event)) if evidence else ()

@@ -146,7 +146,7 @@ class SlowStep(Step):
             self.blackboard.unset(self.output_key)  # An old answer must not pass for a new one.
         return Status.FAILURE
 
-# %% ../../../nbs/agents/trees/01_nodes.ipynb #96eae8f2
+# %% ../../../nbs/agents/trees/01_nodes.ipynb #63c94f5c
 @contextmanager
 def attached(node: Step, runtime: Runtime) -> Iterator[None]:
     "Let `node` use `runtime` for as long as the block lasts."
@@ -156,7 +156,7 @@ def attached(node: Step, runtime: Runtime) -> Iterator[None]:
     finally:
         node._runtime = before
 
-
+# %% ../../../nbs/agents/trees/01_nodes.ipynb #aa075689
 def ready(node: SlowStep, timeout: float = 0) -> bool:
     "Whether a tick would get `node` further, after waiting up to `timeout` seconds for that."
     return node._job is None or time.monotonic() >= node._deadline or bool(wait([node._job], timeout).done)

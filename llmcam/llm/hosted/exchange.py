@@ -18,7 +18,7 @@ from ...base.redaction import redact
 from .wire import read_error
 from ..model import ModelError
 
-# %% ../../../nbs/llm/hosted/02_exchange.ipynb #bd6cfde5
+# %% ../../../nbs/llm/hosted/02_exchange.ipynb #fac56aa6
 _QUOTA = r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded"
 _NEEDS_RESPONSES = r"reasoning_effort|v1/responses|Responses API|not a chat model"
 _OVERFLOW = r"context[ _](length|size|window)|prompt is too long|maximum number of tokens"
@@ -42,7 +42,7 @@ def _diagnose(status: int, text: str) -> tuple[str, bool]:
         return "The model was not found, or is not open to this key. Check its name and OPENAI_BASE_URL.", False
     return "The model's server refused the request. Check that the model can call tools.", False
 
-
+# %% ../../../nbs/llm/hosted/02_exchange.ipynb #be93b2bf
 class Refusal(ModelError):
     "A server's answer that is no reply."
 

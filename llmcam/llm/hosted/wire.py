@@ -24,7 +24,7 @@ def _read_call(raw: Mapping[str, Any]) -> Call:
     call = Call(str(function.get("name") or "unnamed"), text, extra=extra)
     return replace(call, id=str(raw["id"])) if raw.get("id") else call
 
-# %% ../../../nbs/llm/hosted/01_wire.ipynb #510c7d20
+# %% ../../../nbs/llm/hosted/01_wire.ipynb #bcea3daa
 _TAGGED = re.compile(
     r"(?:<tool_call>|\[TOOL_REQUEST]|\[TOOL_CALLS]|<\|python_tag\|>)(.*?)(?:</tool_call>|\[END_TOOL_REQUEST]|\Z)", re.S
 )
@@ -36,7 +36,7 @@ def _loads(text: str) -> Any:
     except (ValueError, RecursionError):
         return text
 
-
+# %% ../../../nbs/llm/hosted/01_wire.ipynb #b314fe1b
 def _parse_calls(text: str, names: Collection[str]) -> list[Call]:
     "The calls that `text` consists of, as JSON or in Qwen's tags."
     found = _loads(re.sub(r"\A```\w*|```\Z", "", text.strip()))
@@ -83,7 +83,7 @@ def read_reply(
     costs = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
     return Reply(content, tuple(unique), *costs, reasoning=str(message.get("reasoning_content") or ""))
 
-# %% ../../../nbs/llm/hosted/01_wire.ipynb #049ab355
+# %% ../../../nbs/llm/hosted/01_wire.ipynb #f008271f
 def _sendable(text: str) -> str:
     return redact(text).encode(errors="replace").decode()  # Half an emoji has no form in UTF-8
 
@@ -96,7 +96,7 @@ def _repaired(call: Mapping[str, Any]) -> dict[str, Any]:
     }
     return {key: call[key] for key in ("id", "type", "extra_content") if key in call} | {"function": function}
 
-
+# %% ../../../nbs/llm/hosted/01_wire.ipynb #c05caf86
 def wire_message(message: Message) -> Message:
     "`message` as any server accepts it."
     sent = {key: message[key] for key in ("role", "name", "tool_call_id") if message.get(key)}

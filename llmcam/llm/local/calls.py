@@ -14,7 +14,7 @@ from typing import Any
 from ...base.words import clipped
 from ..model import ModelError, Schema
 
-# %% ../../../nbs/llm/local/03_calls.ipynb #12654c40
+# %% ../../../nbs/llm/local/03_calls.ipynb #47ae7ef6
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "object": "dict", "null": "null"}
 
 
@@ -27,7 +27,7 @@ def _type(schema: Schema) -> str:
         return f"list[{_type(schema.get('items') or {})}]"
     return _TYPES.get(str(schema.get("type")), "any")
 
-
+# %% ../../../nbs/llm/local/03_calls.ipynb #222e4366
 def parameters_of(tool: Schema) -> tuple[dict[str, Any], list[str]]:
     "The schema of each parameter of `tool`, and the names of those that are required."
     parameters = tool["function"].get("parameters", {})
@@ -71,7 +71,7 @@ def _bounded(schema: Any) -> Any:
     closed = {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else {}
     return limit | closed | {key: _bounded(part) for key, part in schema.items()}
 
-# %% ../../../nbs/llm/local/03_calls.ipynb #32a30905
+# %% ../../../nbs/llm/local/03_calls.ipynb #17c844ec
 _TIDY = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
 
 
@@ -96,7 +96,7 @@ def call_rules(
             )
     return "\n".join([*rules, *(f'{rule}_{place}_{len(properties)}: ")"' for place in ("first", "later"))])
 
-
+# %% ../../../nbs/llm/local/03_calls.ipynb #c82a9427
 def regex(pattern: str) -> str:
     "`pattern` as a part of a grammar."
     return "/" + re.sub(r"\\.|/|\n", lambda found: {"/": r"\/", "\n": r"\n"}.get(found[0], found[0]), pattern) + "/"

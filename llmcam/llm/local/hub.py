@@ -92,7 +92,7 @@ def merge(source: Path, adapter: Path, target: Path) -> None:
         elif file.is_file():
             shutil.copyfile(file, target / file.name)
 
-# %% ../../../nbs/llm/local/02_hub.ipynb #76eef62a
+# %% ../../../nbs/llm/local/02_hub.ipynb #d354d2e8
 def _target_folder(name: str, adapter: Path | None = None) -> Path:
     local = Path(name).expanduser()
     identity = str(local.resolve() if local.is_dir() else name).encode() + (adapter.read_bytes() if adapter else b"")
@@ -106,7 +106,7 @@ def find_converted(name: str, adapter: Path | None = None) -> Path | None:
         return Path(name).expanduser()
     return place if (place := _target_folder(name, adapter)).is_dir() else None
 
-
+# %% ../../../nbs/llm/local/02_hub.ipynb #9fcac628
 def converted(
     name: str,  # A hub model, or a folder
     task: str,  # What it is for, in optimum's words

@@ -44,7 +44,7 @@ def _listen(pipe: IO[bytes], at_end: Callable[[], object] = lambda: None) -> que
     threading.Thread(target=read, name="llmcam worker", daemon=True).start()
     return messages
 
-# %% ../../../nbs/llm/local/01_worker.ipynb #538fc6aa
+# %% ../../../nbs/llm/local/01_worker.ipynb #81ce7670
 _NICENESS = 10  # On a busy core, a camera then gets nine parts in ten
 
 
@@ -56,7 +56,7 @@ class _Forward(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         _send(self.pipe, "warning", record.getMessage())
 
-
+# %% ../../../nbs/llm/local/01_worker.ipynb #0d67d134
 def _serve() -> None:
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
@@ -80,7 +80,7 @@ def _serve() -> None:
         except Exception as error:
             _send(answers, "error", one_line(error, 400), number)
 
-# %% ../../../nbs/llm/local/01_worker.ipynb #a5f12411
+# %% ../../../nbs/llm/local/01_worker.ipynb #65ac9865
 _START = "import sys; sys.path[:] = sys.argv[1:]; from llmcam.llm.local.worker import _serve; _serve()"
 
 
@@ -91,7 +91,7 @@ def _end(process: subprocess.Popen) -> None:
         process.wait(10)
         process.stdin.close()
 
-
+# %% ../../../nbs/llm/local/01_worker.ipynb #e72b5c1e
 class Worker:
     "An object in a process of low priority. One thread at a time may use it."
 
