@@ -17,7 +17,7 @@ def span(seconds: float) -> str:
     parts = zip((hours, *divmod(rest, 60)), ("h", "min", "s"), strict=True)
     return " ".join(f"{amount} {unit}" for amount, unit in parts if amount)
 
-# %% ../../nbs/base/01_words.ipynb #a0e7d1e3
+# %% ../../nbs/base/01_words.ipynb #71e3c7ff
 _PLURALS = {"person": "people", "mouse": "mice", "knife": "knives", "child": "children", "man": "men", "woman": "women"}
 _UNCHANGED = {"sheep", "deer", "fish", "skis", "scissors", "broccoli"}
 
@@ -30,7 +30,7 @@ def plural(noun: str) -> str:
         return noun[:-1] + "ies"
     return noun + ("es" if noun.endswith(("s", "x", "ch", "sh")) else "s")
 
-
+# %% ../../nbs/base/01_words.ipynb #54dd4aea
 def counted(number: float, noun: str) -> str:
     "`number` of `noun`."
     return f"{number:g} {noun if number == 1 else plural(noun)}"

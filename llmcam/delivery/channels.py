@@ -42,7 +42,7 @@ def channel_name(url: str) -> str:
     server = _SERVER.match(url)
     return scheme[0] + (server[1] + (server[2] or "") if server else "***")
 
-# %% ../../nbs/delivery/01_channels.ipynb #0064c2f7
+# %% ../../nbs/delivery/01_channels.ipynb #cba051f9
 def _private_parts(url: str) -> set[str]:
     server = _SERVER.match(url)
     address, _, query = url.partition("://")[2].partition("?")
@@ -53,7 +53,7 @@ def _private_parts(url: str) -> set[str]:
     public = {server[1], (server[2] or "")[1:]} if server else set()
     return {spelling for part in parts if part not in public for spelling in (part, unquote(part))}
 
-
+# %% ../../nbs/delivery/01_channels.ipynb #99b0cc01
 def _remember_secrets(url: str) -> None:
     if "://" in url and url != channel_name(url):
         remember_secret(url)
@@ -87,7 +87,7 @@ def check_url(url: str) -> None:
     "Refuse a URL that Apprise cannot send to, and keep its secrets out of all output. Nothing is sent."
     _service(url)
 
-# %% ../../nbs/delivery/01_channels.ipynb #ad16ab80
+# %% ../../nbs/delivery/01_channels.ipynb #85c91598
 def _targets(service: Any) -> list[Any]:
     "The service's own list of recipients, which may be changed in place."
     if getattr(service, "smtp_host", None) and (copies := sorted(service.cc | service.bcc)):
@@ -96,7 +96,7 @@ def _targets(service: Any) -> list[Any]:
     lists = [found for name in ("targets", "topics", "channels", "rooms") if (found := vars(service).get(name))]
     return lists[0] if len(lists) == 1 and isinstance(lists[0], list) and len(lists[0]) == len(service) else []
 
-
+# %% ../../nbs/delivery/01_channels.ipynb #49954f3d
 def _place(target: Any, url: str) -> int:
     name = max(map(str, filter(None, target)), key=len, default="") if isinstance(target, tuple) else str(target)
     found = re.finditer(rf"(?<![\w-]){re.escape(name)}(?![\w-])", unquote(url))
@@ -147,7 +147,7 @@ def _retry_after(headers: Mapping[str, str]) -> float:
         return float(asked)
     return max(0, _timestamp(asked) - (_timestamp(headers.get("Date", "")) or time.time()))
 
-# %% ../../nbs/delivery/01_channels.ipynb #a08a8d6a
+# %% ../../nbs/delivery/01_channels.ipynb #ea1c3e21
 class _Records(logging.handlers.BufferingHandler):
     smtp_code = 0
 
@@ -155,7 +155,7 @@ class _Records(logging.handlers.BufferingHandler):
         self.smtp_code = getattr(sys.exception(), "smtp_code", self.smtp_code)
         super().emit(record)
 
-
+# %% ../../nbs/delivery/01_channels.ipynb #d3641137
 def _failure(url: str, reason: str, answers: list[Any], smtp_code: int) -> SendError:
     shown = f"The mail server answered {smtp_code}." if smtp_code > 0 else reason
     for part in sorted(_private_parts(url), key=len, reverse=True):
@@ -200,7 +200,7 @@ def _with_deadline(url: str, attempt: Callable[[], bool]) -> bool:
         raise TimeoutError(f"The connection gave no full answer in {_DEADLINE:g} s.")
     return job.result()
 
-# %% ../../nbs/delivery/01_channels.ipynb #f7e0b36c
+# %% ../../nbs/delivery/01_channels.ipynb #10777b4c
 def _picture(snapshot: Path | None) -> Any:
     from apprise.attachment.file import AttachFile  # Some plugins open the path, so a picture in memory will not do
 
@@ -209,7 +209,7 @@ def _picture(snapshot: Path | None) -> Any:
             return AttachFile(str(snapshot), name=snapshot.name, mimetype="image/jpeg") or None
     return None
 
-
+# %% ../../nbs/delivery/01_channels.ipynb #ceb4ae76
 def send(
     url: str,  # The channel
     id: str,  # The same on every attempt

@@ -107,7 +107,7 @@ def _classify(model: Model, words: str) -> str:
     "`_TASK`, `_FACT`, or 'chat'."
     return ask(model, _QUESTION, _EXAMPLES, clipped(words, 400), f"{_TASK}|{_FACT}|chat", task="Sort")
 
-# %% ../../../nbs/agents/work/04_phases.ipynb #051c9f6f
+# %% ../../../nbs/agents/work/04_phases.ipynb #f5374e2c
 _DAY, _BATCH, _FILING = timedelta(days=1), 5, 300  # Messages in a round; seconds to wait for an article
 
 
@@ -127,7 +127,7 @@ def read_messages(assistant: Assistant, log: WorkLog, meter: Meter, state: Cycle
                 raise
         state.heard = memory.id
 
-
+# %% ../../../nbs/agents/work/04_phases.ipynb #25f326d1
 def _save_message(words: str, kind: str, memory: Memory, workspace: Workspace, log: WorkLog, meter: Meter) -> None:
     knowledge = KnowledgeBase(workspace.kb, model=meter, clock=lambda: memory.time)  # What "tomorrow" counts from
     todos = Todos(workspace.todos)
@@ -173,7 +173,7 @@ def run_attempt(attempt: Attempt, assistant: Assistant, meter: Meter, workspace:
             raise
         raise ModelError("The work cycle ran out of energy.") from None
 
-# %% ../../../nbs/agents/work/04_phases.ipynb #ec37a0c0
+# %% ../../../nbs/agents/work/04_phases.ipynb #02e320b5
 _PAUSE = timedelta(hours=3)
 
 
@@ -181,7 +181,7 @@ def digest_due(state: CycleState, hour: str, now: datetime) -> bool:
     "Whether the clock has shown `hour` since the last digest."
     return hour != "off" and interval(hour, state.digest_at or state.started or now, future=True)[0] <= now
 
-
+# %% ../../../nbs/agents/work/04_phases.ipynb #5770bd9e
 def think(log: WorkLog, meter: Meter, state: CycleState, urgent: bool) -> None:
     "Rate and reflect on what is new."
     journal, now = log.journal, log.journal.clock()
@@ -195,7 +195,7 @@ def think(log: WorkLog, meter: Meter, state: CycleState, urgent: bool) -> None:
             if embedder := choose_embedder():
                 embed_missing(log.store, embedder, seconds=10)
 
-
+# %% ../../../nbs/agents/work/04_phases.ipynb #387c5bd4
 def send_digest(log: WorkLog, state: CycleState, members: Sequence[Member]) -> None:
     "Write the digest, and send it."
     now, todos = log.journal.clock(), [todo for member in members for todo in member.todos.read()]

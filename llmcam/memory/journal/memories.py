@@ -41,12 +41,12 @@ class Memory:
     def __str__(self) -> str:
         return f"{self.time.astimezone():%a %d %b %H:%M:%S} {self.text}"
 
-# %% ../../../nbs/memory/journal/01_memories.ipynb #99bdaf19
+# %% ../../../nbs/memory/journal/01_memories.ipynb #c49a4460
 def storable(text: str) -> str:
     "`text` without passwords, or characters that SQLite cannot hold."
     return redact(text).replace("\0", " ").encode(errors="replace").decode()
 
-
+# %% ../../../nbs/memory/journal/01_memories.ipynb #16a8ffb7
 def _check_kind(kind: str) -> None:
     if kind not in _KINDS:
         raise LLMCamError(f"{kind!r} is no kind of memory. {suggest(str(kind), _KINDS)}")
@@ -57,7 +57,7 @@ def _checked_time(time: datetime) -> str:
         raise LLMCamError(f"A time is a datetime, not a {type(time).__name__}. Give one like datetime(2026, 3, 14, 9).")
     return utc(time)
 
-# %% ../../../nbs/memory/journal/01_memories.ipynb #2aec3dae
+# %% ../../../nbs/memory/journal/01_memories.ipynb #7f35c470
 def _text_id(db: sqlite3.Connection, text: str) -> int | None:
     if known := db.execute("SELECT id FROM texts WHERE text = ?", (text,)).fetchone():
         return known[0]
@@ -65,7 +65,7 @@ def _text_id(db: sqlite3.Connection, text: str) -> int | None:
     db.execute("INSERT INTO words(rowid, text) VALUES (?, ?)", (id, text))
     return id
 
-
+# %% ../../../nbs/memory/journal/01_memories.ipynb #6bad47e8
 class Forgotten(LLMCamError):
     "A memory that was to be cited is not in the journal."
 

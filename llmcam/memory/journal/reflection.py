@@ -43,7 +43,7 @@ _RATED = [
 def _rating(model: Model, text: str) -> int:
     return _SCALE[ask(model, _RATING, _RATED, text, "|".join(_SCALE), task="Rate")]
 
-# %% ../../../nbs/memory/journal/04_reflection.ipynb #af6640ea
+# %% ../../../nbs/memory/journal/04_reflection.ipynb #89960083
 _UNRATED = """SELECT id, text, (SELECT kind FROM memories WHERE text_id = texts.id) AS kind
     FROM texts WHERE importance IS NULL ORDER BY id DESC LIMIT 5000"""
 
@@ -55,7 +55,7 @@ def _unrated(journal: Journal) -> list[tuple[str, list[int]]]:
         alike[re.sub(r"\d+", "0", row["text"]) if row["kind"] in ("arrival", "departure") else row["text"]].append(row)
     return [(clipped(rows[0]["text"], 300), [row["id"] for row in rows]) for rows in alike.values()]
 
-
+# %% ../../../nbs/memory/journal/04_reflection.ipynb #995a13af
 def rate(
     journal: Journal,
     model: Model,
@@ -106,7 +106,7 @@ def _facts(group: list[Memory]) -> str:
     parts += [counted(n, kind) for kind, n in others.items()]
     return f"On {first:%A %d %B}{where}, from {first:%H:%M} to {last:%H:%M}: {'; '.join(parts)}."
 
-# %% ../../../nbs/memory/journal/04_reflection.ipynb #63387d44
+# %% ../../../nbs/memory/journal/04_reflection.ipynb #b9704903
 _PART_OF_DAY = (
     ["at night"] * 5 + ["in the morning"] * 7 + ["in the afternoon"] * 6 + ["in the evening"] * 4 + ["at night"] * 2
 )
@@ -120,7 +120,7 @@ def _line(alike: list[Memory]) -> str:
     often = "once" if len(alike) == 1 else "repeatedly"
     return f"- {text.rstrip('.')}, {often}, {listed(parts) if len(parts) < 3 else 'throughout the day'}."
 
-
+# %% ../../../nbs/memory/journal/04_reflection.ipynb #3ff9ca93
 def _evidence(group: list[Memory]) -> str:
     alike = defaultdict(list)
     for memory in [memory for memory in group if memory.kind != "departure"] or group:

@@ -35,13 +35,14 @@ def dated(text: str, today: date) -> str:
         done += gap + sentence + (f" (said on {today:%F})" if depends else "")
     return done
 
-# %% ../../../nbs/memory/knowledge/03_occasions.ipynb #634130d8
+# %% ../../../nbs/memory/knowledge/03_occasions.ipynb #0cf7cf11
 _NTH = r"(?:the )?\d\d?(?:st|nd|rd|th)?\b(?!:\d)"
 DATE = rf"\d{{4}}-\d\d-\d\d|(?:(?<!:)\b{_NTH} (?:of )?(?:{MONTH})\b|\b(?:{MONTH})\.? {_NTH})(?:,? \d{{4}})?"
 HALF = r" ?(?:[ap]\.?m\b\.?|o'?clock)"
 _HOUR = r"\d\d?|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
 CLOCK = rf"(?:noon|midnight|(?:half past |quarter (?:past|to) )?(?:{_HOUR})(?:[:.h]\d\d)?(?::\d\d)?(?:{HALF})?)"
 
+# %% ../../../nbs/memory/knowledge/03_occasions.ipynb #54b6e928
 _SHORT = r"mon|tues?|wed|thu(?:rs)?|fri|(?-i:Sat|Sun)|(?<=-)(?:sat|sun)"
 _DAY = rf"\b(?:{WEEKDAY}s?|week(?:day|end)s?|(?:every|each) day|daily|{_SHORT})\b"
 _AND = r"(?:,? (?:and|or|to|except|but not) |, | ?[-–] ?)"
@@ -76,7 +77,7 @@ def _occasions(text: str, said: str) -> list[_Occasion]:
         raise LLMCamError("Nothing says when it was written.")
     return [_Occasion(day, " ".join(hours + parts), said)] if days or hours or parts else []
 
-# %% ../../../nbs/memory/knowledge/03_occasions.ipynb #9ecf19f3
+# %% ../../../nbs/memory/knowledge/03_occasions.ipynb #515103d2
 def _is_on(occasion: _Occasion, midnight: datetime) -> bool:
     if monthly := re.fullmatch(_MONTHLY, occasion.days):
         return midnight.day == int(monthly[1])
@@ -86,7 +87,7 @@ def _is_on(occasion: _Occasion, midnight: datetime) -> bool:
     since, until = interval(occasion.days, said, future=True)
     return since <= midnight < until
 
-
+# %% ../../../nbs/memory/knowledge/03_occasions.ipynb #4d4c3ece
 @functools.lru_cache(20_000)
 def _intervals(occasion: _Occasion, day: date) -> list[Interval]:
     midnight, noon = (datetime.combine(day, time(hour)).astimezone() for hour in (0, 12))
