@@ -54,7 +54,7 @@ class Refusal(ModelError):
         advice, self.transient = _diagnose(status, self.text)
         super().__init__(f"{advice} (HTTP {status}: {redact(words)[:150]})")
 
-# %% ../../../nbs/llm/hosted/02_exchange.ipynb #88284066
+# %% ../../../nbs/llm/hosted/02_exchange.ipynb #cf55f066
 class Unreachable(ModelError):
     "No connection to the server."
 
@@ -72,13 +72,15 @@ def exchange(request: Callable[..., Any], deadline: float) -> Any:
         with request(timeout=openai.Timeout(left + 1, connect=5)) as response:
             for chunk in response.iter_bytes():
                 data.extend(chunk)
-                if time.monotonic() > deadline or len(data) > 10_000_000:
+                if time.monotonic() > deadline:
                     raise TimeoutError
+                if len(data) > 10_000_000:
+                    raise ModelError("The server's answer is over 10 MB. Check that its address is a model's.")
         return data
 
     try:
         data = in_background("model request", fetch).result(left)
-    except TimeoutError:
+    except (TimeoutError, ModelError):
         raise
     except openai.APIStatusError as error:
         raise Refusal(error.status_code, error.body, error.response.headers.get("retry-after", "")) from None

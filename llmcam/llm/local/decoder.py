@@ -75,7 +75,7 @@ class Decoder:
             self._tokens = known + chunk
         return scores["logits"][0, -1].copy()
 
-# %% ../../../nbs/llm/local/06_decoder.ipynb #48ed309a
+# %% ../../../nbs/llm/local/06_decoder.ipynb #5df76a13
 _CONTEXT, _ANSWER = 6000, 200  # Tokens
 
 
@@ -129,5 +129,7 @@ class Writer:
             written.append(token)
         if matcher.is_error():
             raise ModelError(f"The embedded model cannot follow this grammar: {matcher.get_error()}")
+        if len(written) >= _ANSWER and not matcher.is_accepting():
+            raise ModelError("The embedded model broke off in the middle of its answer. Ask for less at once.")
         text = self._tokenizer.decode(written, skip_special_tokens=False).strip()
         return Reply(text, prompt_tokens=len(prompt), completion_tokens=len(written)), certainty
