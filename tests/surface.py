@@ -8,13 +8,17 @@ import re
 import tempfile
 import textwrap
 from pathlib import Path
+from typing import get_args, get_origin
 
 import typer
+from pydantic import BaseModel
 
 import llmcam
 from llmcam.agents.chat.tools import builtin_tools
+from llmcam.agents.watch.triggers import CameraPlan
 from llmcam.app.cli import app
 from llmcam.app.web.api import api
+from llmcam.base.settings_schema import Config
 
 PINNED = Path(__file__).with_name("data") / "surface.txt"
 MODULES = {
@@ -106,9 +110,28 @@ def tools(assistant):
     )
 
 
+def settings(table=Config, above=""):
+    def tables(annotation):
+        if inspect.isclass(annotation) and issubclass(annotation, BaseModel):
+            yield annotation
+        for each in get_args(annotation):
+            yield from tables(each)
+
+    for key, field in table.model_fields.items():
+        key = above + key + ".NAME" * (get_origin(field.annotation) is dict)
+        inner = next(tables(field.annotation), None)
+        yield from settings(inner, f"{key}.") if inner else [f"setting {key}"]
+
+
+def plan_fields():
+    schema = CameraPlan.model_json_schema()
+    for part, each in ("plan", schema), *((name.removeprefix("Camera"), x) for name, x in schema["$defs"].items()):
+        yield from (f"wait_for {part.lower()}.{name}" for name in each.get("properties", ()))
+
+
 def surface():
     with llmcam.Assistant({"porch": "demo"}, model=llmcam.ScriptedModel()) as assistant:
-        return [*python(), *commands(), *routes(assistant), *tools(assistant)]
+        return [*python(), *commands(), *routes(assistant), *tools(assistant), *settings(), *plan_fields()]
 
 
 if __name__ == "__main__":
