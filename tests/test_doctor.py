@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import cv2
 import pytest
 from openai_server import error
+from receivers import free_port
 
 from llmcam.app import doctor
 from llmcam.app.doctor import checkup
@@ -122,3 +123,9 @@ def test_undelivered_messages_are_counted():
     outbox = findings()["outbox"]
     assert not outbox.ok
     assert "1 message for json://hooks.invalid" in outbox.detail
+
+
+def test_a_broker_that_is_down(home):
+    (home / "llmcam.toml").write_text(f'[mqtt]\nhost = "127.0.0.1"\nport = {free_port()}\npassword = "hunter2"')
+    broker = findings()["127.0.0.1"]
+    assert (broker.area, broker.ok, broker.remedy) == ("mqtt", False, "Check the broker, and [mqtt].")

@@ -17,7 +17,7 @@ from test_cli import LLMCAM
 
 from llmcam import Assistant, LLMCamError, watch
 from llmcam.app.discovery import state_in
-from llmcam.app.mqtt import home_assistant
+from llmcam.app.mqtt import check_broker, home_assistant
 from llmcam.base.redaction import redact
 from llmcam.base.settings import config, config_path, mqtt_settings
 from llmcam.base.settings_schema import StateTopic
@@ -261,10 +261,18 @@ def test_tls_and_a_password_from_the_environment(broker, tmp_path, monkeypatch, 
         settle(port, login + more)
         with home_assistant():
             until(lambda says=says: says in caplog.text)
+        with pytest.raises(LLMCamError, match=says):
+            check_broker(mqtt_settings())
     assert not broker.heard
     monkeypatch.setenv("LLMCAM_MQTT_PASSWORD", "open-sesame")
     with home_assistant():
         broker.says("llmcam/status", "online")
+        assert "answers" in check_broker(mqtt_settings())
+    broker.says("llmcam/status", "offline")
+    assert broker.all("llmcam/status") == [b"online", b"offline"]
+    settle(port)
+    with pytest.raises(LLMCamError, match="`tls`"):
+        check_broker(mqtt_settings())
     assert redact("open-sesame a-wrong-one") == "*** ***" and "sesame" not in repr(mqtt_settings())
 
 

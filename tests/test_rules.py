@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+import threading
 import time
-from datetime import UTC, datetime, timedelta
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,8 @@ from stories import Run
 
 import llmcam
 from llmcam import Assistant, Journal, LLMCamError, ScriptedModel, call, set_state
-from llmcam.base.states import get_state
+from llmcam.base.states import get_state, states
+from llmcam.base.store import Store, claim
 from llmcam.vision.zones import Zone
 
 AWAY = [{"state": "presence", "value": "away"}]
@@ -45,6 +48,77 @@ def test_an_unknown_state_lets_the_alert_through_marked():
     assert "No state is called 'alarm'" in str(run.plan)
 
 
+@pytest.mark.parametrize("word", ["Unknown", "unavailable", None])
+def test_a_state_that_is_said_to_be_unknown_is_forgotten(word):
+    set_state("alarm", "off")
+    set_state("alarm", word)
+    assert Run(visits(1), only_if=[{"state": "alarm", "value": "armed"}]).alerts[0].unchecked
+    assert states() == {"presence": "home"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "end", "says"),
+    [
+        (None, "open", None, "cannot name a state"),
+        ("gate", "\x1b[2J", None, "control character"),
+        ("gate", "open", 3600, "datetime"),
+        ("gate", "open", "whenever", "Cannot read"),
+        ("gate", "open", datetime(2020, 1, 1), "is past"),
+        ("gate", "open", datetime.max.replace(tzinfo=timezone(timedelta(hours=-5))), "too far off"),
+        ("presence", "unknown", None, "home or away"),
+    ],
+)
+def test_a_bad_state_is_explained_and_changes_nothing(name, value, end, says):
+    with pytest.raises(LLMCamError, match=says):
+        set_state(name, value, end)
+    assert states() == {"presence": "home"}
+
+
+def test_readers_do_not_take_each_other_for_a_source_that_is_lost():
+    set_state("gate", "open", source="a sensor")
+    store = Store()
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(get_state, 200 * ["gate"])) == {None}
+    other = "from llmcam.base.states import get_state; print(get_state('gate'))"
+    for shared, value in (True, "None"), (False, "open"):
+        held = claim("a sensor", store.folder, shared=shared)
+        assert subprocess.check_output([sys.executable, "-c", other], text=True).strip() == value
+        held.release()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_condition_goes_by_the_state_at_the_moment_of_the_event(restart):
+    def slow(messages):
+        if "Event: " in str(messages[1]):
+            thinking.set()
+            assert go_on.wait(60)
+        return dutiful(only_if=AWAY)(messages)
+
+    thinking, go_on, model = threading.Event(), threading.Event(), ScriptedModel(then=slow)
+    set_state("presence", "away")
+    running = llmcam.watch("Visitors.", camera := Live(), model=model)
+    assert running.wait_for_plan(60)
+    camera.visit()
+    assert thinking.wait(60)
+    camera.visit()
+    set_state("presence", "home")
+    with restarted(running, timedelta(0), scripted(), camera) if restart else running as running:
+        go_on.set()
+        until(lambda: running.sent == 2)
+
+
+def test_a_watch_says_when_the_state_that_it_waits_for_is_lost():
+    def scenes():
+        for t in range(0, 300, 10):
+            set_state("gate", None if t == 20 or 100 <= t < 200 else "shut", source="a sensor")
+            yield scene(t)
+
+    sensor = Store().claim("a sensor")
+    run = Run(scenes(), {"event": "state", "state": "gate", "value": "shut"})
+    sensor.release()
+    assert run.notices == [(160, "tool_down"), (200, "tool_up")] and not run.alerts
+
+
 def test_a_state_from_another_process_applies_at_once():
     def command(*words):
         return subprocess.run([LLMCAM, "state", *words], capture_output=True, text=True)
@@ -71,6 +145,27 @@ def test_a_count_elsewhere_in_the_picture(only, times):
 def test_a_question_as_a_condition(monkeypatch, value, sent):
     monkeypatch.setattr("llmcam.llm.vision.Vision.confirm", lambda *_: True)
     assert len(Run(Storyboard(visits(1)), only_if=[{"question": "Is it open?", "value": value}]).alerts) == sent
+
+
+@pytest.mark.parametrize(
+    ("trigger", "only", "says"),
+    [
+        ({}, {"question": "Is it open?", "value": "closed"}, "yes or no"),
+        ({}, {"question": "Is it open?", "value": 0}, "yes or no"),
+        ({}, {"state": "gate", "value": ""}, "needs value"),
+        ({"event": "state", "state": "", "value": "open"}, None, "needs state"),
+        (AWAY[0], None, "put it in only_if"),
+        ({"time": "20:00"}, None, "use start and end"),
+    ],
+)
+def test_a_rule_that_would_not_be_checked_goes_back_to_the_model(trigger, only, says):
+    def answer(messages):
+        heard.append(str(messages[-1]))
+        return dutiful(PERSON_APPEARS | trigger, only_if=[only] if only else [])(messages)
+
+    heard = []
+    with llmcam.watch("Visitors.", Storyboard(visits(1)), model=ScriptedModel(then=answer)) as running:
+        assert running.wait(60) and running.declined and says in heard[1]
 
 
 def test_a_blind_camera_does_not_hold_an_alert_back():
@@ -108,14 +203,19 @@ def test_quiet_waits_for_the_place_to_be_empty():
 
 
 @pytest.mark.parametrize(
-    ("start", "seconds"), [("2026-03-28T12:00Z", [46800, 131400]), ("2026-10-24T12:00Z", [45000, 135000])]
+    ("start", "clock", "seconds"),
+    [
+        ("2026-03-28T12:00:01Z", "02:00", [46800, 129600]),
+        ("2026-03-28T12:00:01Z", "02:30", [46800, 131400]),
+        ("2026-10-24T12:00:01Z", "02:30", [45000, 135000]),
+    ],
 )
-def test_daylight_saving_neither_skips_nor_doubles_a_time_of_day(monkeypatch, start, seconds):
+def test_daylight_saving_neither_skips_nor_doubles_a_time_of_day(monkeypatch, start, clock, seconds):
     monkeypatch.setenv("TZ", OSLO)
     time.tzset()
     try:
         scenes = [scene(t, start=datetime.fromisoformat(start)) for t in range(0, 2 * 86400, 600)]
-        assert Run(scenes, {"event": "at", "time": "02:30"}).times == seconds
+        assert Run(scenes, {"event": "at", "time": clock}).times == seconds
     finally:
         monkeypatch.undo()
         time.tzset()
@@ -157,8 +257,8 @@ def test_quiet_lasts_across_a_restart():
     camera.visit()
     with restarted(soon, timedelta(minutes=20), model, camera) as later:
         camera.visit()
-        until(lambda: later.notifications)
-        assert later.sent == 2 and later.notifications[0].things[0]["id"] == 3
+        until(lambda: later.sent == 2)
+        assert later.notifications[0].things[0]["id"] == 3
 
 
 def test_a_time_of_day_that_came_while_it_was_down_is_reported_once():
@@ -175,12 +275,51 @@ def test_a_time_of_day_that_came_while_it_was_down_is_reported_once():
             assert third.wait(1.5) is None and third.sent == 1
 
 
+def test_a_time_of_day_that_came_during_a_pause_is_not_reported_after_a_restart():
+    model = scripted({"event": "at", "time": f"{datetime.now() + timedelta(minutes=10):%H:%M}"})
+    running = llmcam.watch("A picture.", camera := Live(), model=model)
+    assert running.wait_for_plan(60)
+    running.pause()
+    with time_machine.travel(datetime.now(UTC) + timedelta(minutes=15)):
+        before = Store().rows("SELECT json_extract(progress, '$.marks') FROM watches")[0][0]
+        until(lambda: Store().rows("SELECT json_extract(progress, '$.marks') FROM watches")[0][0] != before)
+        running.resume()
+        with restarted(running, timedelta(0), model, camera) as again:
+            assert again.wait(1) is None and not again.sent
+
+
+def test_a_state_that_changed_while_it_was_down_is_reported_once():
+    model = scripted({"event": "state", "state": "presence", "value": "away"})
+    running = llmcam.watch("When we leave.", camera := Live(), model=model)
+    assert running.wait_for_plan(60)
+    running.stop(resumable=True)
+    running.wait(60)
+    set_state("presence", "away")
+    [again] = llmcam.resume(model=model, cameras=[camera])
+    until(lambda: again.sent)
+    assert "while llmcam was not running" in again.notifications[0].message
+    with restarted(again, timedelta(0), model, camera) as third:
+        assert third.wait(1) is None and third.sent == 1
+
+
+@pytest.mark.parametrize("partial", [False, True])
+def test_a_later_start_that_is_asked_of_a_running_watch_counts_from_now(partial):
+    plans = [call("wait_for", triggers=[PERSON_APPEARS], **more) for more in ({}, {"starts_in": 600, "duration": 60})]
+    running = llmcam.watch("Visitors.", camera := Live(), model=(model := ScriptedModel(*plans)))
+    assert running.wait_for_plan(60)
+    with restarted(running, timedelta(hours=2), model, camera) as again:
+        reading = again.change("Start in 10 minutes, for one minute.", partial=partial)
+        assert (round(reading.plan.starts_in / 600), reading.plan.duration) == (13, 60)
+        assert "10 min from now" in str(reading) and again.wait(0.3) is None
+
+
 def test_the_chat_mutes_all_and_sets_presence_back():
     said = [call("pause_watch", until="1 h"), call("set_state", name="presence", value="away", until="2 h")]
     model = ScriptedModel(*3 * [call("wait_for", triggers=[PERSON_APPEARS])], said, "Done.")
     with Assistant({"porch": Live()}, model=model) as assistant:
         for _ in range(3):
             assert assistant.service.find(assistant.service.start("Visitors.")).wait_for_plan(60)
+        assistant.watches[1].pause(86400)
         assistant.watches[2].pause()
         assistant("Quiet for an hour; I'm out for two.")
         assert [(each.state, bool(each.resumes_at)) for each in assistant.watches] == [
@@ -188,6 +327,7 @@ def test_the_chat_mutes_all_and_sets_presence_back():
             ("paused", True),
             ("paused", False),
         ]
+        assert assistant.watches[1].resumes_at - assistant.watches[0].resumes_at > timedelta(hours=22)
     assert get_state("presence") == "away"
     with time_machine.travel(datetime.now(UTC) + timedelta(hours=2, minutes=1)):
         assert get_state("presence") == "home"

@@ -6,7 +6,7 @@
 __all__ = ['split_name', 'named_cameras', 'follow', 'follow_camera', 'run_watch', 'show_plan', 'show_counts', 'run_state',
            'run_forget']
 
-# %% ../../nbs/app/02_commands.ipynb #450b695e
+# %% ../../nbs/app/02_commands.ipynb #867fbf78
 import io
 import itertools
 import os
@@ -16,6 +16,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,6 @@ from ..base.errors import LLMCamError, suggest
 from ..base.settings import config
 from ..base.states import folded, read_states, set_state
 from ..base.store import Store
-from ..base.times import coming
 from ..base.words import counted, listed
 from ..core.reading import checked, read_request
 from ..core.reports import Declined, Stopped
@@ -202,21 +202,25 @@ def show_counts(terminal: Terminal, by: By, camera: str | None, as_csv: bool) ->
         start = f"{row.start:%a %Y-%m-%d}" + (f" {row.start:%H:%M %Z}" if by == "hour" else "")
         terminal.say(f"{start}  ", f"{row.camera:<{width}}  {row}")
 
-# %% ../../nbs/app/02_commands.ipynb #3ab16031
+# %% ../../nbs/app/02_commands.ipynb #81176bc5
 def run_state(name: str | None, value: str | None, until: str | None = None) -> None:
     "Print all states, or one value, or set one."
     if until and value is None:
         raise LLMCamError("--until goes with a value, as in: llmcam state presence away --until 6pm")
-    if name is not None and value is not None:
-        set_state(name, value, coming(until, datetime.now().astimezone()) if until else None)
-    found = read_states()
-    if name is not None and folded(name) not in found:
-        raise LLMCamError(f"No state is called {name!r}. {suggest(name, list(found))}")
-    if name is not None and value is None:
+    terminal, found = Terminal(), read_states()
+    if name is None:
+        for each, state in found.items():
+            terminal.say(f"{each} ", str(state))
+    elif value is not None:
+        set_state(name, value, until)
+        now = read_states().get(name := folded(name))
+        terminal.say(f"{name} ", str(now or "unknown"))
+        if now and name not in found and (close := get_close_matches(name, found, n=1, cutoff=0.8)):
+            terminal.say("New", f"This state is new. Did you mean {close[0]!r}?", "yellow", aside=True)
+    elif folded(name) in found:
         print(found[folded(name)].value or "unknown")
-        return
-    for each in found if name is None else [folded(name)]:
-        Terminal().say(f"{each} ", str(found[each]))
+    else:
+        raise LLMCamError(f"No state is called {name!r}. {suggest(name, found)}")
 
 # %% ../../nbs/app/02_commands.ipynb #8e7f5d78
 def run_forget(terminal: Terminal, older_than: str | None, camera: str | None, yes: bool) -> int:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['slug', 'Entity', 'camera_entities', 'watch_entities', 'presence_entity', 'retained', 'topics_of', 'state_in']
 
-# %% ../../nbs/app/08_discovery.ipynb #60fc37b2
+# %% ../../nbs/app/08_discovery.ipynb #a8cffa3e
 import hashlib
 import json
 import re
@@ -16,6 +16,7 @@ from typing import Any
 from ..base.errors import LLMCamError
 from ..base.redaction import redact
 from ..base.settings_schema import Mqtt, StateTopic
+from ..base.states import UNKNOWN
 from ..base.words import clipped
 from ..vision.scene import Scene
 
@@ -90,7 +91,7 @@ def topics_of(description: str, settings: Mqtt) -> list[str]:
     *_, component, _, key, _ = description.split("/")
     return [description] if component == "event" else [description, f"{settings.topic}/{key.replace('_', '/')}"]
 
-# %% ../../nbs/app/08_discovery.ipynb #e0be21bf
+# %% ../../nbs/app/08_discovery.ipynb #d22799ad
 def state_in(message: bytes | bytearray, feed: StateTopic) -> str | None:
     "The value that `message` gives a state. Raises if it holds none."
     if len(message) > 65536:
@@ -105,4 +106,4 @@ def state_in(message: bytes | bytearray, feed: StateTopic) -> str | None:
     text = {said.lower(): meant for said, meant in feed.values.items()}.get(text.lower(), text).lower()
     if len(text) > 40 or not text.isprintable():
         raise LLMCamError("A value is one line of at most 40 characters. For JSON, give a `key`.")
-    return None if text in ("", "null", "unknown", "unavailable") else text
+    return None if text in ("", *UNKNOWN) else text

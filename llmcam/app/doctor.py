@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Finding', 'checkup']
 
-# %% ../../nbs/app/05_doctor.ipynb #a41add63
+# %% ../../nbs/app/05_doctor.ipynb #cb50ae9b
 import re
 import shutil
 import tempfile
@@ -23,10 +23,20 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from .mqtt import check_broker
 from ..base.background import in_background
 from ..base.errors import LLMCamError, need, one_line
 from ..base.redaction import redact
-from ..base.settings import Config, channel_urls, config, config_path, home, quiet_dependencies, setting
+from llmcam.base.settings import (
+    Config,
+    channel_urls,
+    config,
+    config_path,
+    home,
+    mqtt_settings,
+    quiet_dependencies,
+    setting,
+)
 from ..base.store import Store
 from ..base.words import clipped, counted, listed
 from ..core.fn_to_schema import function_schema
@@ -42,12 +52,12 @@ from ..vision.sources.opening import open_source
 from ..vision.sources.options import SourceOptions
 from ..vision.sources.source import Source
 
-# %% ../../nbs/app/05_doctor.ipynb #7781445c
+# %% ../../nbs/app/05_doctor.ipynb #3bac9ab3
 @dataclass(frozen=True)
 class Finding:
     "The result of one check. Its text is safe to show."
 
-    area: str  # `settings`, `data`, `detector`, `camera`, `model` or `channel`
+    area: str  # `settings`, `data`, `detector`, `camera`, `model`, `channel` or `mqtt`
     name: str
     ok: bool
     detail: str
@@ -216,7 +226,7 @@ def _channels(settings: Config, notify: Sequence[str] | None, send: bool) -> Ite
         remedy = "Check the URL, its password or token, and that the service can be reached."
         yield _check("channel", names.get(url) or channels.channel_name(url), partial(_channel, url, send), remedy, 70)
 
-# %% ../../nbs/app/05_doctor.ipynb #f6e8f6e7
+# %% ../../nbs/app/05_doctor.ipynb #4ba1fa52
 def checkup(
     cameras: Sequence[str] = (),  # Names or sources. By default those in the settings file, or else webcam 0.
     send: bool = False,  # Whether each channel gets a test message
@@ -224,7 +234,7 @@ def checkup(
     model: str | None = None,  # The language model
     weights: str | None = None,  # The detector
 ) -> Iterator[Finding]:
-    "Check the settings, the data, the detector, the cameras, the models and the channels."
+    "Check the settings, the data, the detector, the cameras, the models, the channels and the MQTT broker."
     elsewhere = "Check its permissions, or set LLMCAM_HOME to a writable folder."
     yield (file := _check("settings", "file", _settings, "Mend the file; docs/settings.md describes it."))
     yield (folder := _check("data", "folder", _folder, elsewhere))
@@ -247,3 +257,5 @@ def checkup(
         yield _check("model", "vision", partial(_vision, model), remedy, 120)
     yield _check("model", "second look", _second_look, 'Check models.second_look, or set it to "none".')
     yield from _channels(settings, notify or None, send)
+    if mqtt := mqtt_settings():
+        yield _check("mqtt", mqtt.host, partial(check_broker, mqtt), "Check the broker, and [mqtt].")

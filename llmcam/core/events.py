@@ -16,7 +16,7 @@ from typing import Any
 
 from .plan import Trigger
 
-# %% ../../nbs/core/09_events.ipynb #e716f3aa
+# %% ../../nbs/core/09_events.ipynb #3816affc
 @dataclass(frozen=True)
 class Event:
     "A trigger fired."
@@ -28,6 +28,7 @@ class Event:
     evidence: Any = None  # Whatever the waiter keeps of that moment, such as a picture
     doubtful: bool = False  # Code could not check all of it, so the model has to judge
     unchecked: bool = False  # The model did not decide on it
+    states: dict[str, str | None] | None = field(default=None, compare=False)  # At that moment, if `only_if` asks
     spell: float = field(default=0, compare=False)  # The `t` at which the last quiet time before it ended
     id: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
     queued: float = field(default_factory=monotonic, compare=False)  # When it began to wait

@@ -15,7 +15,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from ..base.words import clipped, counted, listed, span
 
-# %% ../../nbs/core/04_plan.ipynb #57e87e44
+# %% ../../nbs/core/04_plan.ipynb #828ffd7c
 Op = Literal[">", ">=", "<", "<=", "==", "!="]
 _OPS: dict[str, tuple[Callable[[Any, Any], bool], str]] = {
     ">": (operator.gt, "more than"),
@@ -36,7 +36,7 @@ class Compares(BaseModel):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         what, needs = self._needs()
-        if missing := [name for name in needs if getattr(self, name) in (None, ())]:
+        if missing := [name for name in needs if getattr(self, name) in (None, (), "")]:
             raise ValueError(f"{what} needs {listed(missing)}")
         if (self.op is None) != (self.number is None):
             raise ValueError("op and number go together")
@@ -53,7 +53,7 @@ class Compares(BaseModel):
         "`op` in words."
         return _OPS[self.op][1] if self.op else ""
 
-# %% ../../nbs/core/04_plan.ipynb #314e90ec
+# %% ../../nbs/core/04_plan.ipynb #3bac0939
 _YEAR = 366 * 86400
 _Clock = Annotated[str, Field(pattern=r"^([01][0-9]|2[0-3]):[0-5][0-9]$")]  # llama.cpp has no \d
 Words = Annotated[str, AfterValidator(lambda text: clipped(text, 200))]
@@ -71,6 +71,14 @@ class Trigger(Compares):
     state: Words | None = None
     value: Words | None = None
     stops: bool = Field(False, description="Ends the watch instead of waking you")
+
+    @model_validator(mode="after")
+    def _nothing_is_dropped(self) -> Self:
+        if self.state and self.event != "state":
+            raise ValueError(f"{self.event} takes no state; put it in only_if")
+        if self.time and self.event != "at":
+            raise ValueError(f"{self.event} takes no time; use start and end")
+        return self
 
     def _needs(self) -> tuple[str, Sequence[str]]:
         return self.event, TIMERS[self.event]

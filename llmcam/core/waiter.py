@@ -5,15 +5,17 @@
 # %% auto #0
 __all__ = ['Sensor', 'screened', 'Waiter']
 
-# %% ../../nbs/core/11_waiter.ipynb #922e7978
+# %% ../../nbs/core/11_waiter.ipynb #d6345150
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ..base.errors import LLMCamError
-from ..base.states import folded, get_state
+from ..base.states import folded, states
+from ..base.store import StoreError
 from ..base.words import span
 from .events import Event, EventQueue
 from .fn_to_schema import Tool
@@ -23,7 +25,7 @@ from .reading import Domain, check_tools
 from .reports import Listener, Passed, Planned, State, Status, log_trouble
 from .timers import Timer, timer
 
-# %% ../../nbs/core/11_waiter.ipynb #68014fef
+# %% ../../nbs/core/11_waiter.ipynb #314b2316
 class Sensor:
     "A clock, and a source of events for the triggers that have no timer."
 
@@ -54,7 +56,7 @@ class Sensor:
 
     def holds(self, only: Any, event: Event) -> bool:
         "Whether one of the plan's `only_if` is true for `event`. Raises `LLMCamError` if that cannot be known."
-        if (value := get_state(only.state)) is None:
+        if (value := (event.states or states()).get(folded(only.state))) is None:
             raise LLMCamError(f"The state {only.state} is unknown.")
         return value == folded(only.value)
 
@@ -76,7 +78,7 @@ def screened(event: Event, conditions: Sequence[OnlyIf], sensor: Sensor) -> Even
             event = replace(event, text=f"{event.text} (Not checked that {only.words()}. {error})", unchecked=True)
     return event
 
-# %% ../../nbs/core/11_waiter.ipynb #679e0453
+# %% ../../nbs/core/11_waiter.ipynb #25c17a50
 class Waiter:
     "Checks a plan's triggers, and enforces its schedule, rate limit and deadline."
 
@@ -103,19 +105,27 @@ class Waiter:
         t, now = self.sensor.now()
         return now - timedelta(seconds=t)
 
+    @property
+    def marks(self) -> dict[str, int]:
+        "How far its timers have got, for `arm` to go on from."
+        return {trigger.words(): each.mark for trigger, each in self._timers.items() if each.mark is not None}
+
     def arm(
         self,
         plan: Plan,
         elapsed: float = 0,  # For a first plan that is resumed: the seconds since it began
+        marks: Mapping[str, int] = {},
     ) -> Planned:
         "Replace the plan."
         check_tools(plan := (planned := self.sensor.domain.ground(plan)).plan, self.tools)
         if self.plan is None:
             self.sensor.start_clock(elapsed)
         t, now = self.sensor.now()
-        since = now - timedelta(seconds=0 if self.plan else max(0, t - self.queue.active))  # While llmcam was down
-        wanted = [x for x in plan.triggers if x.event in TIMERS]
-        timers = {x: self._timers.get(x) or timer(x, t, since, self.tools, self.notice) for x in wanted}
+        timers = {
+            x: self._timers.get(x) or timer(x, t, now, self.tools, self.notice, marks.get(x.words()))
+            for x in plan.triggers
+            if x.event in TIMERS
+        }
         self.asked_at = now if self.plan and plan.stop_at != self.plan.stop_at else self.asked_at or self.started
         self._stop_at = deadline(plan.model_copy(update={"duration": None}), self.started, asked=self.asked_at)
         self.plan, self._timers, self.queue.min_gap, self.queue.quiet = plan, timers, plan.min_gap, plan.quiet
@@ -144,6 +154,9 @@ class Waiter:
     def put(self, event: Event) -> None:
         "Queue `event`, from any thread."
         if described := self.sensor.describe(event):
+            if self.plan and any(only.state for only in self.plan.only_if):
+                with suppress(StoreError):  # A camera cannot wait. They are then read when the event's turn comes.
+                    described = replace(described, states=states(timeout=0.5))
             described = self.queue.put(described)
             if self.sensor.live and not self.queue.too_soon(described):
                 self.store(described)
@@ -154,8 +167,12 @@ class Waiter:
         self._damper.tick(t)
         for trigger, each in self._timers.items():
             active = trigger.stops or self.on_duty(t, now)
-            if each.take_turn(t) and (found := each.check(now, active)) and active:
-                self.put(Event(t, now, trigger, found[0], doubtful=found[1]))
+            if each.take_turn(t) and (found := each.check(now, active)):
+                event = Event(t, now, trigger, found[0], doubtful=found[1])
+                if active:
+                    self.put(event)
+                if each.mark is not None and self.sensor.live:  # Or a restart would report what was left out
+                    self.store(event)
         return bool(self.queue.events or self.queue.final)
 
     def idle(self, seconds: float) -> None:

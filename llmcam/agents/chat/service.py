@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['NO_WATCH', 'EndedWatch', 'Service']
 
-# %% ../../../nbs/agents/chat/02_service.ipynb #6c94a8a3
+# %% ../../../nbs/agents/chat/02_service.ipynb #663b2119
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
 
@@ -70,7 +71,7 @@ def _ended() -> dict[int, EndedWatch]:
             found[row["number"]] = EndedWatch(row["camera"], row["request"], row["ended"], row["sent"], progress)
     return found
 
-# %% ../../../nbs/agents/chat/02_service.ipynb #740ea814
+# %% ../../../nbs/agents/chat/02_service.ipynb #605ee07d
 NO_WATCH = "work-cycle"  # In the outbox, the sender of a message that is no alert
 
 
@@ -160,9 +161,15 @@ class Service:
             self.cameras.remove(camera)
 
     def pause(self, number: int | None, seconds: float | None = None) -> list[int]:
-        "Pause a watch, or all that would send alerts before that time is over. Gives their numbers."
+        "Pause a watch, or all without cutting a longer pause short. Gives their numbers."
+
+        def silence(each: Watch) -> None:
+            end = each.resumes_at
+            if number or not (seconds and end and 0 < seconds < (end - datetime.now(UTC)).total_seconds()):
+                each.pause(seconds)
+
         watches = [n for n, each in self.watches.items() if each.state in ("watching", "blind") or each.resumes_at]
-        return self._each(watches if number is None else [number], lambda each: each.pause(seconds), "running")
+        return self._each(watches if number is None else [number], silence, "running")
 
     def unpause(self, number: int | None) -> list[int]:
         "Let a watch go on, or all that are paused. Gives their numbers."

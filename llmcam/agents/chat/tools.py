@@ -49,7 +49,7 @@ def list_alerts(period: str | None = None, camera: str | None = None) -> str:
     total = f"{'At least ' * (len(latest) == _SEARCHED)}{counted(alerts, 'alert')}{where}. The latest messages:"
     return "\n".join([total, *map(_listed, entries[-_LISTED:])]) if entries else f"There have been no alerts{where}."
 
-# %% ../../../nbs/agents/chat/08_tools.ipynb #eccb041a
+# %% ../../../nbs/agents/chat/08_tools.ipynb #cc24dbe5
 _READING = 50  # Seconds to wait for a watch to read its request
 
 
@@ -71,7 +71,7 @@ class WatchTools:
         cameras = [
             self._service.cameras.get(name, play=True) for name in ([camera] if camera else self._service.cameras.names)
         ]
-        return " ".join(f"In view of {each.name}: {in_view(each.look())}." for each in cameras)
+        return " ".join(f"In view of {each.name}: {in_view(self._service.cameras.look(each))}." for each in cameras)
 
     def ask_image(self, question: str, camera: str | None = None) -> str:
         "Ask a vision model about the present picture, for what counting objects cannot tell."
@@ -130,7 +130,7 @@ class WatchTools:
         (found := self._service.find(watch)).stop()
         return f"Watch {watch} on {found.camera.name} is stopped. It was: {found.plan or found.request}"
 
-# %% ../../../nbs/agents/chat/08_tools.ipynb #c7d429b2
+# %% ../../../nbs/agents/chat/08_tools.ipynb #8951238e
 def list_states() -> str:
     "List the states, such as presence, with their values."
     return clipped(" ".join(f"{name} is {state}." for name, state in states.read_states().items()), 2000)
@@ -142,8 +142,8 @@ def set_state(
     until: str | None = None,  # When to set it back, such as "6pm" or "2 h"
 ) -> str:
     "Set a state that watches depend on. When the user goes out or comes back, presence is away or home."
-    states.set_state(name, value, coming(until, datetime.now().astimezone()) if until else None)
-    return f"{states.folded(name)} is now {states.read_states()[states.folded(name)]}."
+    states.set_state(name, value, until)
+    return f"{states.folded(name)} is now {states.read_states().get(states.folded(name), 'unknown')}."
 
 # %% ../../../nbs/agents/chat/08_tools.ipynb #b5d60102
 def builtin_tools(service: Service) -> list[Tool]:

@@ -24,7 +24,7 @@ from ...base.store import Store
 from ...core.events import Event
 from ...core.reports import Notification, Passed, Planned, Report
 
-# %% ../../../nbs/agents/watch/10_records.ipynb #5fa8caab
+# %% ../../../nbs/agents/watch/10_records.ipynb #3f213ada
 class Spec(BaseModel):
     "What was asked for."
 
@@ -53,6 +53,7 @@ class Progress(BaseModel):
     resumes: float | None = None  # The `t` at which a pause ends by itself
     active: float = 0  # As in the queue of events
     spell: float = 0
+    marks: dict[str, int] = {}  # How far its timers have got
     llm_calls: int = 0
     prompt_tokens: int = 0
     budget_day: tuple[float, int, int] | None = None
@@ -100,7 +101,7 @@ class Record:
         if held:
             held.release()
 
-# %% ../../../nbs/agents/watch/10_records.ipynb #b0546226
+# %% ../../../nbs/agents/watch/10_records.ipynb #77b26685
 def update(record: Record, agent: CameraAgent, report: Report | None = None) -> None:
     "Bring `record` up to date with `agent`, which has just made `report`."
     waiter, meter = agent.waiter, agent.meter
@@ -109,7 +110,7 @@ def update(record: Record, agent: CameraAgent, report: Report | None = None) -> 
     state: dict[str, Any] = {}
     if waiter.plan:
         state = {"plan": waiter.plan, "started": waiter.started, "asked_at": waiter.asked_at, "paused": waiter.paused}
-        state |= {"active": waiter.queue.active, "spell": waiter.queue.spell}
+        state |= {"active": waiter.queue.active, "spell": waiter.queue.spell, "marks": waiter.marks}
         state["resumes"] = waiter.resumes if waiter.resumes < math.inf else None
         record.waiting = waiter.queue.waiting() if agent.monitor.live else []
         record.spec.zones = {name: list(zone.points) for name, zone in dict(agent.monitor.camera.zones).items()}
@@ -119,7 +120,7 @@ def update(record: Record, agent: CameraAgent, report: Report | None = None) -> 
         record.sent, now.at_last_t = record.sent + 1, 1 + now.at_last_t * (report.t == now.last_t)
         now.last_sent, now.last_t = report.time, report.t
 
-# %% ../../../nbs/agents/watch/10_records.ipynb #a4978abd
+# %% ../../../nbs/agents/watch/10_records.ipynb #d5bb7584
 def restore(record: Record, agent: CameraAgent) -> Planned | None:
     "Put `agent` back where `record` left off. Gives the plan, if there was one."
     progress, waiter, meter = record.progress, agent.waiter, agent.meter
@@ -137,7 +138,7 @@ def restore(record: Record, agent: CameraAgent) -> Planned | None:
         waiter.queue.active, waiter.queue.spell = progress.active, progress.spell
         for event in record.waiting:
             waiter.queue.put(event)
-    return waiter.arm(progress.plan, elapsed)
+    return waiter.arm(progress.plan, elapsed, progress.marks if agent.monitor.live else {})
 
 # %% ../../../nbs/agents/watch/10_records.ipynb #594615d7
 def interrupted(only: Callable[[Spec], bool] = lambda spec: True) -> Iterator[Record]:

@@ -89,7 +89,7 @@ class CameraTrigger(_AboutThings, Trigger):
             what = ", ".join([f"when {clauses[self.event]}", *self.narrowing().values()])
         return what + (f' and the answer to "{self.question}" is yes' if self.question else "")
 
-# %% ../../../nbs/agents/watch/01_triggers.ipynb #80854f55
+# %% ../../../nbs/agents/watch/01_triggers.ipynb #30e74a2e
 class CameraOnlyIf(_AboutThings, OnlyIf):
     labels: tuple[str, ...] = Field((), max_length=20)  # Described once is enough
     zone: str | None = Field(None, max_length=60)
@@ -98,6 +98,8 @@ class CameraOnlyIf(_AboutThings, OnlyIf):
     def _needs(self) -> tuple[str, Sequence[str]]:
         if sum(map(bool, (self.state, self.labels, self.question))) != 1:
             raise ValueError("each only_if has one of state, labels and question")
+        if self.question and str(self.value).lower() not in ("none", "true", "yes", "false", "no"):
+            raise ValueError("the value of a question is yes or no")
         return "only_if", ["op"] if self.labels else ["value"] if self.state else []
 
     @property

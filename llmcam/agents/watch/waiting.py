@@ -21,7 +21,7 @@ from ...core.events import Event
 from ...vision.drawing import jpeg
 from ...vision.scene import Frame, Scene, Thing
 
-# %% ../../../nbs/agents/watch/09_waiting.ipynb #f1b27293
+# %% ../../../nbs/agents/watch/09_waiting.ipynb #40cc75bb
 class _Stored(BaseModel):
     t: float
     time: datetime
@@ -30,6 +30,8 @@ class _Stored(BaseModel):
     doubtful: bool
     things: tuple[Thing, ...] = ()  # Those in view, which `only_if` may count
     about: tuple[Thing, ...] = ()
+    blind: str | None = None
+    states: dict[str, str | None] | None = None
 
 
 def write_events(db: sqlite3.Connection, watch: str, events: Sequence[Event]) -> None:
@@ -38,17 +40,21 @@ def write_events(db: sqlite3.Connection, watch: str, events: Sequence[Event]) ->
     db.executemany("DELETE FROM events WHERE id = ?", [(id,) for id in stored - {event.id for event in events}])
     for event in (event for event in events if event.id not in stored):
         picture = jpeg(event.evidence.picture()) if event.evidence and event.evidence.scene.frame else None
-        seen = {"things": event.evidence.scene.things, "about": event.evidence.about} if event.evidence else {}
+        scene = event.evidence and event.evidence.scene
+        seen = {"things": scene.things, "blind": scene.blind, "about": event.evidence.about} if scene else {}
         row = event.id, watch, utc(event.time), _Stored(**vars(event), **seen).model_dump_json(), picture
         db.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row)
 
-# %% ../../../nbs/agents/watch/09_waiting.ipynb #decefa36
+# %% ../../../nbs/agents/watch/09_waiting.ipynb #8af3e0ca
 def _event(id: str, text: str, picture: bytes | None) -> Event:
     stored = _Stored.model_validate_json(text)
     image = cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_COLOR) if picture else None
-    scene = Scene(stored.t, stored.time, stored.t, stored.things, frame=None if image is None else Frame(image))
+    frame = None if image is None else Frame(image)
+    scene = Scene(stored.t, stored.time, stored.t, stored.things, blind=stored.blind, frame=frame)
     evidence = Evidence(scene, stored.about)
-    return Event(stored.t, stored.time, stored.trigger, stored.text, evidence, stored.doubtful, id=id)
+    return Event(
+        stored.t, stored.time, stored.trigger, stored.text, evidence, stored.doubtful, states=stored.states, id=id
+    )
 
 
 def read_events(store: Store, watch: str) -> list[Event]:

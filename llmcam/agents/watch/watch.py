@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['running', 'Watch']
 
-# %% ../../../nbs/agents/watch/14_watch.ipynb #31c1d53a
+# %% ../../../nbs/agents/watch/14_watch.ipynb #7ca46d95
 import logging
 import math
 import threading
@@ -26,23 +26,28 @@ from ...base.errors import LLMCamError, one_line
 from ...base.event_loops import as_they_come
 from ...base.redaction import redact
 from ...base.store import StoreError
-from ...base.words import counted
+from ...base.words import counted, span
 from ...core.agent import current_agent
 from ...core.reading import checked, read_request
 from ...core.reports import Declined, Listener, Notification, Passed, Planned, Report, Status, Stopped
 from ...delivery.outbox import outbox
 from ...delivery.sender import Callback
 
-# %% ../../../nbs/agents/watch/14_watch.ipynb #ef0f44d8
+# %% ../../../nbs/agents/watch/14_watch.ipynb #15c433d5
 def _reread(agent: CameraAgent, request: str, partial: bool) -> Planned:
-    old = agent.waiter.plan if partial else None
-    reading = read_request(request, agent.monitor.domain, agent.meter.model, agent.waiter.tools, old)
+    old = agent.waiter.plan
+    reading = read_request(
+        request, agent.monitor.domain, agent.meter.model, agent.waiter.tools, old if partial else None
+    )
     if isinstance(reading, Declined):
         raise LLMCamError(f"The watch is unchanged. {reading}")
-    if old and reading.plan.duration and reading.plan.duration != old.duration:
-        longer = reading.plan.duration + max(0, agent.monitor.now()[0] - (old.starts_in or 0)) // 60 * 60
-        reading = replace(reading, plan=reading.plan.model_copy(update={"duration": longer}))
-    return reading
+    plan, notes, t = reading.plan, reading.notes, agent.monitor.now()[0]
+    if old and plan.starts_in and plan.starts_in != old.starts_in:
+        notes += (f"That counts from when the watch began, so it starts {span(plan.starts_in)} from now.",) * (t >= 1)
+        plan = plan.model_copy(update={"starts_in": plan.starts_in + (int(t) if t < 86400 else t // 60 * 60)})
+    if old and partial and plan.duration and plan.duration != old.duration:
+        plan = plan.model_copy(update={"duration": plan.duration + max(0, t - (plan.starts_in or 0)) // 60 * 60})
+    return Planned(plan, notes)
 
 # %% ../../../nbs/agents/watch/14_watch.ipynb #e21a2732
 def _card(watch: "Watch", cost: str) -> str:
