@@ -26,6 +26,7 @@ from llmcam.vision.demo import demo_image
 from llmcam.vision.detection.detectors import Detector
 from llmcam.vision.embedding.crops import prune_pictures
 from llmcam.vision.embedding.model import Colours, needed_model, unit
+from llmcam.vision.sources.source import Video
 
 RED, GREEN, BLUE = (0, 0, 255), (0, 255, 0), (255, 0, 0)
 BACKGROUND = cv2.cvtColor(cv2.cvtColor(cv2.resize(demo_image(0), (320, 180)), cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
@@ -172,14 +173,14 @@ class Counting(Colours):
         return super().picture(image)
 
 
-def test_a_plain_watch_embeds_nothing_and_a_taught_one_each_thing_once(clip, use):
+def test_a_plain_watch_embeds_nothing_and_a_taught_one_three_views_of_each_thing(clip, use):
     use(model := Counting())
     door = clip(visit(RED), visit(BLUE))
     first = alerts(door)[0]
     assert model.pictures == 0
     teach(first, name="Max")
     alerts(door)
-    assert model.pictures == 2
+    assert model.pictures == 6
 
 
 class Missing(Colours):
@@ -415,10 +416,16 @@ def test_five_dogs_are_no_cows(footage, siglip):
 
 @pytest.mark.full
 def test_one_taught_visitor_is_left_out_and_five_are_reported(footage, siglip):
+    class Later(Video):
+        """Other frames than those that were taught."""
+
+        def read(self, t):
+            return super().read(t + 0.1)
+
     plain = alerts(footage / "entry.mp4", siglip)
     teach_elsewhere(plain[0], "name='Max'")
-    found = alerts(footage / "entry.mp4", siglip, except_names=["Max"])
-    assert [alert.t for alert in found] == [alert.t for alert in plain[1:]] and len(found) == 5
+    found = alerts(Later(footage / "entry.mp4"), siglip, except_names=["Max"])
+    assert [alert.t for alert in found] == pytest.approx([alert.t for alert in plain[1:]], abs=2) and len(found) == 5
     assert not any(alert.unchecked for alert in found)
 
 

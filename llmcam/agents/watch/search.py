@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Progress', 'fits', 'Match', 'rank', 'recorded', 'search']
 
-# %% ../../../nbs/agents/watch/22_search.ipynb #8e5286be
+# %% ../../../nbs/agents/watch/22_search.ipynb #1c0bd7b9
 import json
 import math
 import os
@@ -21,6 +21,7 @@ import numpy as np
 from .recorder import fingerprint
 from ...base.cards import aside, card, picture
 from ...base.errors import LLMCamError, suggest
+from ...base.redaction import redact
 from ...base.settings import config
 from ...base.store import Store, utc
 from ...base.words import clipped, one
@@ -113,7 +114,7 @@ def recorded(
     "The rows of `crops` for one camera or all, in a period."
     return Store().rows(_CROPS, camera and camera_key(camera), recording, since and utc(since), until and utc(until))
 
-# %% ../../../nbs/agents/watch/22_search.ipynb #f843e88f
+# %% ../../../nbs/agents/watch/22_search.ipynb #125e7684
 def _is_recording(camera: str) -> bool:
     source = str(config().cameras[camera].source) if camera in config().cameras else camera
     return source == "demo" or os.path.isfile(os.path.expanduser(source))  # noqa: PTH111, PTH113 - they never raise
@@ -139,7 +140,7 @@ def _check_known(camera: str) -> None:
     ]
     if camera_key(camera) not in map(camera_key, names):
         hint = suggest(camera, names) if names else "Give a video, or a camera that has been watched."
-        raise LLMCamError(f"There is no file {clipped(camera_key(camera), 60)!r}, and no such camera on record. {hint}")
+        raise LLMCamError(f"There is no file {clipped(redact(camera), 60)!r}, and no such camera on record. {hint}")
 
 # %% ../../../nbs/agents/watch/22_search.ipynb #4eaa8fbd
 def search(

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['teach', 'examples', 'delete_examples']
 
-# %% ../../../nbs/agents/watch/21_teaching.ipynb #8d1b5076
+# %% ../../../nbs/agents/watch/21_teaching.ipynb #0a60e2ed
 import json
 import sqlite3
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -22,7 +23,7 @@ from ...base.words import clipped
 from ...core.reports import Notification
 from ...memory.journal.memories import storable
 from ...vision.camera import Camera
-from ...vision.embedding.crops import camera_key, cut, embed, stored_vector
+from ...vision.embedding.crops import appearance, camera_key, cut, embed, stored_vector
 from llmcam.vision.embedding.examples import (
     Example,
     erase_examples,
@@ -52,14 +53,18 @@ def _crops_of(store: Store, alert: str) -> list[sqlite3.Row]:
     rows = store.rows(sql, alert)
     return [row for row in rows if not row["early"]] or rows
 
-# %% ../../../nbs/agents/watch/21_teaching.ipynb #e7ee33ef
+# %% ../../../nbs/agents/watch/21_teaching.ipynb #dcf27231
 _OTHERS = 8
 
 
 def _teach_thing(alert: str, kind: str, value: str) -> Example:
     model, store = needed_model(), Store()
-    rows = _crops_of(store, alert)
-    if not (vectors := [vector for row in rows if (vector := stored_vector(store, model, row)) is not None]):
+    rows, vectors = _crops_of(store, alert), []
+    for row in rows:
+        with suppress(OSError):
+            if (vector := stored_vector(store, model, row)) is not None:
+                vectors.append(appearance(model, (store.folder / row["picture"]).read_bytes(), vector))
+    if not vectors:
         raise LLMCamError("No crop of that alert is kept: it is too old, or the second look was off. Use a newer one.")
     row, now = rows[0], datetime.now(UTC)
     what = row["camera"], now, kind, row["label"], value, tuple(json.loads(row["box"]))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Verdict', 'SecondLook']
 
-# %% ../../../nbs/vision/embedding/06_second_look.ipynb #e398fa71
+# %% ../../../nbs/vision/embedding/06_second_look.ipynb #dd1bc566
 import functools
 import logging
 import math
@@ -24,7 +24,7 @@ import numpy as np
 from ...base.background import in_background
 from ...base.errors import LLMCamError, one_line
 from ...base.store import Store
-from .crops import Crop, camera_key, quality
+from .crops import Crop, appearance, camera_key, quality
 from .examples import Example, about, read_examples, recognise, with_radius
 from .labels import beside_person, doubtful, settle
 from .model import ImageTextModel
@@ -51,8 +51,8 @@ class Verdict:
 def _unchecked(examples: Sequence[Example]) -> Verdict:
     return Verdict(unchecked=any(example.kind == "name" for example in examples))
 
-# %% ../../../nbs/vision/embedding/06_second_look.ipynb #0f171c02
-_WINDOW, _CROPS = 1.2, 3
+# %% ../../../nbs/vision/embedding/06_second_look.ipynb #cf2c76e9
+_WINDOW, _VIEWS, _CROPS = 1.2, 3, 3
 
 
 class _Look:
@@ -60,7 +60,7 @@ class _Look:
 
     def __init__(self, thing: Thing, scene: Scene, replaces: "_Look | None") -> None:
         self.track, self.began, self.box, self.label = uuid.uuid4().hex, scene.t, thing.box, thing.label
-        self.views: list[tuple[Thing, Scene]] | None = []  # Until it has a crop: the first view and the best
+        self.views: list[tuple[Thing, Scene]] | None = []  # Until it has a crop: its good views
         self.crops: list[Crop] = []
         self.verdict, self.holds, self.doubted, self.accompanied, self.still = Verdict(), False, False, False, True
         self.deadline, self._quality = 0.0, 0.0  # On the monotonic clock; of its last view
@@ -76,7 +76,7 @@ class _Look:
         good = quality(thing, scene)
         if self.views is not None:
             if good > 0.6 * self._quality:
-                self.views, self._quality = [*self.views[:1], (thing, scene)], max(good, 0.9 * self._quality)
+                self.views, self._quality = [*self.views, (thing, scene)], max(good, 0.9 * self._quality)
         elif good > 2 * self._quality and len(self.crops) < _CROPS and all(scene.t > x.t + 2 for x in self.crops):
             self.crops, self._quality = [*self.crops, Crop.of(self.track, thing, scene)], good
             return self.crops[-1]
@@ -90,11 +90,14 @@ class _Look:
 
     def choose(self) -> None:
         "Cut the best view so far."
+        views = self.views or []
         with suppress(LLMCamError):
-            for thing, scene in (self.views or [])[-1:]:
+            for thing, scene in views[-1:]:
                 self.still, self.box, self.label = iou(self.box, thing.box) > 0.6, thing.box, thing.label
                 self.doubted, self.accompanied = doubtful(thing, scene, not self.still), beside_person(thing, scene)
-                self.crops, self._quality = [Crop.of(self.track, thing, scene)], quality(thing, scene)
+                best, *others = (Crop.of(self.track, *view) for view in views[: -_VIEWS - 1 : -1])
+                best.jpeg += b"".join(other.jpeg for other in others)
+                self.crops, self._quality = [best], quality(thing, scene)
         self.views = None
 
     def apply(self, thing: Thing) -> Thing | None:
@@ -108,7 +111,7 @@ class _Look:
         back, self._missed = self._missed and thing.visible, not thing.visible
         return self.verdict.nothing and not self._shown and self.still and (back or iou(self.box, thing.box) < 0.6)
 
-# %% ../../../nbs/vision/embedding/06_second_look.ipynb #df4a8ba2
+# %% ../../../nbs/vision/embedding/06_second_look.ipynb #1dc06c1a
 def _judge(model: ImageTextModel, look: _Look, early: Crop, examples: list[Example], labels: Sequence[str]) -> Verdict:
     crop, verdict = look.crops[0], Verdict()
     vector = crop.embedded(model)
@@ -116,9 +119,12 @@ def _judge(model: ImageTextModel, look: _Look, early: Crop, examples: list[Examp
         best, ruled_out = settle(model, vector, look.label, labels, look.accompanied)
         verdict = Verdict(best, ruled_out, nothing=best is None and look.still)
 
+    looks = functools.cache(lambda: appearance(model, crop.jpeg, vector))
+
     def like(*labels: str) -> dict[str, str]:
         own = [example for example in about(examples, look.label, *labels) if example.model == model.name]
-        return recognise(own, crop.box, vector, early.embedded(model) if any(x.early for x in own) else vector)
+        first = early.embedded(model) if any(x.early for x in own) else vector
+        return recognise(own, crop.box, looks(), first) if own else {}
 
     if "label" in (found := like(verdict.label or look.label)):
         verdict, found = Verdict(found["label"], None), like(found["label"])
