@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,7 +18,7 @@ import cv2
 import pytest
 import requests
 from cameras import EMPTY, PASSWORD, HttpCamera, Magenta
-from fakes import Storyboard, dutiful, scene, visits
+from fakes import FRAME, Storyboard, dutiful, scene, visits
 from receivers import HTTPReceiver
 
 from llmcam.agents.chat.assistant import Assistant
@@ -26,6 +27,7 @@ from llmcam.app.web.server import serve, serving
 from llmcam.base.errors import LLMCamError
 from llmcam.llm.model import ModelError, call, text_of
 from llmcam.llm.scripted import ScriptedModel
+from llmcam.vision.scene import Frame
 
 TOKEN = "a-token-for-tests"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -341,6 +343,23 @@ def test_passwords_from_the_page_never_come_out_again(household, caplog):
         answers += [household("GET", f"/api/{x}") for x in ("cameras", "channels", "watches", "notifications", "chat")]
     said = "".join(answer.text for answer in answers) + caplog.text
     assert "401" in said and not any(secret in said for secret in (PASSWORD, "p%40ss", "hunter22", "hunter33"))
+
+
+def test_the_chat_shows_what_was_seen_and_not_what_came_after(monkeypatch, home):
+    monkeypatch.setenv("LLMCAM_TOKEN", TOKEN)
+    room = Still()
+
+    def slow(messages):
+        room.latest = replace(room.latest, frame=Frame(EMPTY))
+        return "Nobody."
+
+    with (
+        Assistant({"room": room}, model=ScriptedModel(call("look"), slow)) as assistant,
+        serving(assistant, port=0) as link,
+    ):
+        assert Site(link)("POST", "/api/chat", {"message": "Who is there?"}).ok
+    [picture] = home.glob("snapshots/chat-*")
+    assert cv2.imread(str(picture)).shape == FRAME.image.shape != room.latest.frame.image.shape
 
 
 def test_the_chat_shows_the_pictures_of_the_alerts_that_it_lists(monkeypatch):

@@ -24,7 +24,7 @@ from ...vision.demo import DEMO_SECONDS, demo_image
 from ...vision.embedding.crops import camera_key
 from ...vision.sources.source import Source
 
-# %% ../../../nbs/agents/chat/00a_added_cameras.ipynb #4df2f3ef
+# %% ../../../nbs/agents/chat/00a_added_cameras.ipynb #00e11aac
 def _allowed(source: str) -> str:
     if re.fullmatch(r"\d\d?|demo", source) or "://" in source:
         return source
@@ -34,8 +34,7 @@ def _allowed(source: str) -> str:
             if (path := (folder / source).resolve(strict=True)).is_relative_to(folder):
                 return os.fspath(path)
     raise LLMCamError(
-        "That is no camera's address, which starts with rtsp:// or http://. "
-        "A file must be in one of the settings' camera_folders."
+        "A camera's address starts with rtsp:// or http://. A file must be in one of the settings' camera_folders."
     )
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Served', 'new_name', 'Cameras']
 
-# %% ../../../nbs/agents/chat/01_cameras.ipynb #c875c9a1
+# %% ../../../nbs/agents/chat/01_cameras.ipynb #f269b473
 import itertools
 import json
 import threading
@@ -21,6 +21,7 @@ from ...base.settings import config, setting
 from ...base.store import Store
 from ...base.words import clipped
 from ...vision.camera import Camera, ignore_places
+from ...vision.scene import Scene
 from ...vision.zones import Zone, check_zone, rectangle
 
 # %% ../../../nbs/agents/chat/01_cameras.ipynb #5b8a1037
@@ -111,7 +112,7 @@ def _meant(name: str | None, names: Sequence[str]) -> str:
             return each
     raise LLMCamError(f"There is no camera {clipped(name or '', 60)!r}. {suggest(name or '', names)}")
 
-# %% ../../../nbs/agents/chat/01_cameras.ipynb #aa391604
+# %% ../../../nbs/agents/chat/01_cameras.ipynb #551dce02
 class _OpenCameras:
     def __init__(self, sources: Mapping[str, Any] | None = None, weights: Any = None, cluster: str | None = None):
         self.cluster, self._sources, self._closed = cluster, _by_name(sources), False
@@ -119,6 +120,7 @@ class _OpenCameras:
         self._open: dict[str, Camera] = {}
         self._recorders: dict[str, tuple[Recorder, ExitStack]] = {}
         self.served = isinstance(sources, Served)
+        self.looked_at: dict[str, Scene] = {}  # What `look` last gave for each
         with ExitStack() as undo:
             undo.callback(self.close)
             for name in self._sources:
@@ -169,14 +171,20 @@ class _OpenCameras:
         return camera
 
     def _release(self, name: str) -> None:
+        self.looked_at.pop(name, None)
         if camera := self._open.pop(name, None):
             self._recorders.pop(name)[1].close()
             if camera is not self._sources.get(name):
                 camera.close()
 
-# %% ../../../nbs/agents/chat/01_cameras.ipynb #81a94e26
+# %% ../../../nbs/agents/chat/01_cameras.ipynb #f8625926
 class Cameras(_OpenCameras):
     "The user's cameras, by name."
+
+    def look(self, camera: Camera) -> Scene:
+        "What `camera` sees now. It is kept, so that an answer can be shown with the picture that it was about."
+        scene = self.looked_at[camera.name] = camera.look()
+        return scene
 
     def set_zone(self, camera: str, name: str, points: Sequence[Sequence[float]] | None) -> None:
         "Name an area or a line on `camera`, for good. With no `points`, forget one that was named so."

@@ -25,7 +25,7 @@ from ...core.reading import checked
 from ...llm.model import Message, calls_in
 from ...vision.drawing import annotate, save_snapshot
 
-# %% ../../../nbs/agents/chat/10a_transcript.ipynb #d7c06fae
+# %% ../../../nbs/agents/chat/10a_transcript.ipynb #798baebb
 _PICTURES = 6  # Of one answer
 
 
@@ -38,7 +38,7 @@ def _pictures(assistant: Assistant, turn: Sequence[Message]) -> Iterator[str]:
             if made.name in ("look", "ask_image"):
                 named = json.loads(made.arguments).get("camera")
                 for name in [named] if named else cameras.names[:_PICTURES]:
-                    if (scene := cameras.get(name).latest) and scene.frame:
+                    if (scene := cameras.looked_at.get(cameras.get(name).name)) and scene.frame:
                         path = save_snapshot(annotate(scene))
                         yield path.rename(path.with_name(f"chat-{path.name}")).name
 

@@ -36,6 +36,7 @@ export async function attempt(box, action) {
     await refresh();
   } catch (failure) {
     write(error, failure.message);
+    error.scrollIntoView({ block: "nearest" });
     refresh();
   }
   box.ariaBusy = "false";

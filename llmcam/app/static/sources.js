@@ -2,13 +2,15 @@
 
 import { $, ask, byKind, clone, onClick, reconcile, write } from "./common.js";
 import { play } from "./frames.js";
-import { api, attempt, follow, inlineForm, onSubmit, query } from "./server.js";
+import { api, attempt, follow, inlineForm, onSubmit, query, refresh } from "./server.js";
 
 const form = byKind($("#add-camera"));
 
 onSubmit(form, async ({ name, address, webcam }) => {
   await api("POST", "cameras", { name, source: address ?? webcam ?? "demo" });
   form.reset();
+  await refresh();
+  $("#sources").lastChild?.scrollIntoView({ block: "nearest" });
 });
 
 function create({ name, added }) {
