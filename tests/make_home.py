@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import tempfile
 import threading
 import time
 from datetime import timedelta
@@ -12,9 +13,12 @@ from pathlib import Path
 from fakes import PERSON_APPEARS, START, Live, Storyboard, dutiful, scene, scripted, visits
 from receivers import HTTPReceiver
 from test_restarts import interrupt_after
+from test_second_look import RED, Blocks, film, picture, visit
 
-from llmcam import Assistant, Journal, KnowledgeBase, ScriptedModel, WorkCycle, Workspace, call, watch
+from llmcam import Assistant, Journal, KnowledgeBase, ScriptedModel, WorkCycle, Workspace, call, set_state, teach, watch
+from llmcam.agents.chat.cameras import Served
 from llmcam.agents.chat.goals import Goals
+from llmcam.agents.chat.transcript import Transcript
 
 HOMES = Path(__file__).with_name("data") / "homes"
 
@@ -66,10 +70,31 @@ def waiting():
     service.close(resumable=True)
 
 
+def household():
+    """States, what was set up on the page, a conversation, a taught name, and a muted watch with rules."""
+    set_state("presence", "away", until="2h")
+    set_state("alarm", "armed")
+    with tempfile.TemporaryDirectory() as folder:
+        clip = film(Path(folder) / "door.avi", [picture()] * 10 + visit(RED))
+        with Assistant({"door": clip}, model=scripted(), weights=Blocks()) as assistant:
+            (running := assistant.service.find(assistant.service.start("Callers at the door."))).wait(60)
+        teach(running.notifications[0], name="Zoë")
+    rules = {"only_if": [{"state": "alarm", "value": "armed"}], "quiet": 600}
+    assistant = Assistant(Served({"lane": Live()}), model=ScriptedModel("Hello.", dutiful(**rules)), weights=Blocks())
+    Transcript(assistant).send("Good morning").result(60)
+    service = assistant.service
+    (muted := service.find(service.start("Walkers, if the alarm is armed."))).wait_for_plan(60)
+    muted.pause(3600)
+    service.cameras.add("shed", "demo")
+    service.cameras.ignore("shed", (0.1, 0.1, 0.2, 0.3))
+    service.destinations.add("phone", "json://127.0.0.1:9/alerts")
+    service.close(resumable=True)
+
+
 if __name__ == "__main__":
     if (folder := HOMES / (sys.argv[1] if sys.argv[1:] else version("llmcam"))).exists():
         sys.exit(f"{folder} exists. Raise the version first, or give the new home a name.")
-    os.environ.update(LLMCAM_HOME=str(folder), LLMCAM_EMBEDDINGS="none", TZ="UTC")
+    os.environ.update(LLMCAM_HOME=str(folder), LLMCAM_EMBEDDINGS="none", LLMCAM_SECOND_LOOK="none", TZ="UTC")
     time.tzset()
     platform.node = lambda: "home"
     folder.mkdir(parents=True)
@@ -78,5 +103,7 @@ if __name__ == "__main__":
     notes()
     work()
     waiting()
+    os.environ["LLMCAM_SECOND_LOOK"] = "colours"
+    household()
     for lock in folder.rglob("*.lock"):
         lock.unlink()

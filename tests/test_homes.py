@@ -3,18 +3,24 @@
 import json
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from fakes import START, Live, Storyboard, dutiful, scene, visits
 from make_home import HOMES
-from receivers import until
+from receivers import HTTPReceiver, until
 from test_cli import lines, llmcam
+from test_second_look import Blocks
 
 from llmcam import Assistant, Journal, KnowledgeBase, ScriptedModel, WorkCycle, Workspace, call, forget, resume
+from llmcam.agents.chat.cameras import Served
 from llmcam.agents.chat.goals import Goals
+from llmcam.agents.chat.transcript import Transcript
+from llmcam.agents.watch.teaching import examples
 from llmcam.base.settings import config
+from llmcam.base.states import states
 from llmcam.base.store import Store
 from llmcam.memory.workspace.todos import Todos
 
@@ -22,6 +28,10 @@ from llmcam.memory.workspace.todos import Todos
 @pytest.fixture(autouse=True, params=sorted(HOMES.iterdir()), ids=lambda folder: folder.name)
 def stored(request, home):
     shutil.copytree(request.param, home, copy_function=shutil.copyfile)
+    with HTTPReceiver() as phone:
+        with closing(sqlite3.connect(home / "llmcam.db")) as db, db, suppress(sqlite3.OperationalError):
+            db.execute("UPDATE channels SET url = ?", (phone.url,))  # Where there is one, its receiver is long gone.
+        yield request.param.name
 
 
 def test_the_settings():
@@ -29,11 +39,11 @@ def test_the_settings():
 
 
 def test_the_alerts_with_their_pictures_and_deliveries(home):
-    alerts = lines(llmcam("history", "--json"))
+    alerts = [alert for alert in lines(llmcam("history", "--json")) if alert["camera"] != "door"]
     assert [(alert["t"], alert["camera"]) for alert in alerts] == [(t, "storyboard") for t in (10, 20, 10)] + [
         (0, "yard")
     ]
-    assert {alert["snapshot"] for alert in alerts[:3]} == {str(path) for path in home.glob("snapshots/*.jpg")}
+    assert len({alert["snapshot"] for alert in alerts} & {str(path) for path in home.glob("snapshots/*.jpg")}) == 3
     assert [[bool(each["delivered"]) for each in alert["deliveries"]] for alert in alerts] == [[True], [True], [], []]
 
 
@@ -53,10 +63,28 @@ def test_the_event_that_waited_and_the_number_of_its_watch():
         assert assistant.service.find(2).notifications[0].snapshot.is_file()
 
 
+def test_the_household(stored, home, time_machine):
+    if stored in ("0.1.0", "store-3"):
+        pytest.skip("is from before 0.2.0")
+    time_machine.move_to(json.loads((home / "clock.json").read_text())["seen"] + 60)  # Within the timed pause
+    assert states() == {"presence": "away", "alarm": "armed"}
+    assert [(each.camera, each.kind, each.value) for each in examples()] == [("door", "name", "Zoë")]
+    [alert] = [alert for alert in lines(llmcam("history", "--json")) if alert["camera"] == "door"]
+    assert Path(alert["clip"]).is_file() and alert["things"][0]["label"] == "person"
+    with Assistant(Served({"lane": Live()}), model=ScriptedModel(), weights=Blocks()) as assistant:
+        (service := assistant.service).resume_stored()
+        assert service.cameras.names == ["lane", "shed"] and len(service.cameras.ignored("shed")) == 1
+        assert [each.name for each in service.destinations.all()] == ["phone"]
+        assert [(turn.said, turn.reply) for turn in Transcript(assistant).turns()] == [("Good morning", "Hello.")]
+        [muted] = [each for each in assistant.watches if each.camera.name == "lane"]
+        until(lambda: muted.state == "paused")
+        assert muted.resumes_at and "only if alarm is armed" in str(muted.plan) and muted.plan.plan.quiet == 600
+
+
 def test_the_journal():
     journal = Journal()
-    assert journal.count() - journal.count(camera="gate") == 12
-    assert len(Store().rows("SELECT * FROM spans WHERE camera != 'gate'")) == 3
+    assert [journal.count(camera=name) for name in ("storyboard", "yard")] == [7, 2]
+    assert len(Store().rows("SELECT * FROM spans WHERE camera IN ('storyboard', 'yard')")) == 3
     arrivals = journal.find(kinds=["arrival"], labels=["person"], camera="storyboard")
     assert [memory.picture.is_file() for memory in arrivals] == [True] * 3
     note, [reflection] = journal.search("passport")[0], journal.find(kinds=["reflection"])
@@ -116,6 +144,8 @@ def test_a_stored_goal_keeps_its_watch_and_its_report(resumed, cancel):
 
 def test_it_can_be_forgotten(home):
     assert forget(camera="storyboard") == 7
+    if Journal().count(camera="door"):
+        forget(camera="door")
     assert list(home.glob("snapshots/*")) == [memory.picture for memory in Journal().find(camera="gate")]
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_broker', 'home_assistant']
 
-# %% ../../nbs/app/09_mqtt.ipynb #eb62b48b
+# %% ../../nbs/app/09_mqtt.ipynb #8fa4b573
 import json
 import logging
 import ssl
@@ -38,7 +38,7 @@ from ..base.errors import LLMCamError, one_line
 from ..base.redaction import redact
 from ..base.settings import config, mqtt_settings
 from ..base.settings_schema import Mqtt
-from ..base.states import get_state, set_state
+from ..base.states import feed_state, get_state, set_state
 from ..base.store import Store
 from ..core.reports import Notification
 from ..delivery.messages import read_history
@@ -139,7 +139,7 @@ def check_broker(settings: Mqtt, seconds: float = 10) -> str:
         raise LLMCamError(f"{answers[0]}. {_REFUSED}")
     return "The broker answers, and lets llmcam in."
 
-# %% ../../nbs/app/09_mqtt.ipynb #fc21b1b4
+# %% ../../nbs/app/09_mqtt.ipynb #cac7ca89
 class _Connection:
     def __init__(self, settings: Mqtt, warn: _Warnings) -> None:
         self.settings, self.source, self._warn = settings, f"mqtt {uuid.uuid4().hex}", warn
@@ -193,7 +193,7 @@ class _Connection:
 
     def _feed(self, name: str, value: str | None) -> None:
         if not value == self._fed.get(name, "") == get_state(name):  # Many sensors repeat themselves.
-            set_state(name, value, source=self.source)
+            feed_state(name, value, source=self.source)
             self._fed[name] = value
 
 # %% ../../nbs/app/09_mqtt.ipynb #98807c8d

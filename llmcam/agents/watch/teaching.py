@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['teach', 'examples', 'delete_examples']
 
-# %% ../../../nbs/agents/watch/21_teaching.ipynb #0a60e2ed
+# %% ../../../nbs/agents/watch/21_teaching.ipynb #a271f584
 import json
 import sqlite3
 import time
@@ -17,7 +17,7 @@ import numpy as np
 
 from .grounding import Grounding, Vocabulary
 from ...base.errors import LLMCamError, suggest
-from ...base.states import folded, set_state
+from ...base.states import feed_state, folded
 from ...base.store import Store, utc
 from ...base.words import clipped
 from ...core.reports import Notification
@@ -73,7 +73,7 @@ def _teach_thing(alert: str, kind: str, value: str) -> Example:
         stored_vector(store, model, other)
     return write_example(store, example)
 
-# %% ../../../nbs/agents/watch/21_teaching.ipynb #1518ea56
+# %% ../../../nbs/agents/watch/21_teaching.ipynb #2560f1d0
 def _state_box(store: Store, camera: Camera, state: str, zone: str | None) -> Box:
     drawn = store.rows("SELECT name, points FROM zones WHERE camera = ?", storable(camera.name))
     zones = {name: Zone(name, json.loads(points)) for name, points in drawn} | camera.zones
@@ -96,7 +96,7 @@ def _teach_state(source: Any, state: str, value: str, zone: str | None) -> Examp
         vector = embed(model, cut(scene.frame.image, box, 0)) if scene.frame and scene.usable else None
     if vector is None:
         raise LLMCamError(f"{camera.name} cannot see: {scene.blind or 'no picture is coming in'}. Check the camera.")
-    set_state(state, value, source=source_of(state))
+    feed_state(state, value, source=source_of(state))
     example = Example(0, camera.name, datetime.now(UTC), "state", state, value, box, model.name, vector[None])
     return write_example(store, example)
 

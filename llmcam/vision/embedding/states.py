@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Run', 'read_state', 'StateReader', 'readers']
 
-# %% ../../../nbs/vision/embedding/05_states.ipynb #63b855fd
+# %% ../../../nbs/vision/embedding/05_states.ipynb #c2b39066
 import logging
 import math
 import threading
@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 
 from ...base.errors import LLMCamError
-from ...base.states import set_state
+from ...base.states import feed_state
 from ...base.store import Claim, claim
 from .crops import cut, embed
 from .examples import Example, source_of
@@ -60,7 +60,7 @@ class _Changes:
             self.last = small
         return changed
 
-# %% ../../../nbs/vision/embedding/05_states.ipynb #fc165c75
+# %% ../../../nbs/vision/embedding/05_states.ipynb #c706b34d
 Run = Callable[[Callable[[], object]], Future]  # Does some work, now or in the background
 
 
@@ -101,7 +101,7 @@ class StateReader:
             examples, frame = self._examples, scene and scene.frame
             vector = embed(self._model, cut(frame.image, examples[-1].box, 0)) if frame else None
             value = None if vector is None else read_state(examples, vector)
-            set_state(self._state, value, source=source_of(self._state))
+            feed_state(self._state, value, source=source_of(self._state))
         except LLMCamError as error:
             if not self._warned:
                 logging.getLogger("llmcam").warning("The state %s cannot be read. %s", self._state, error)
