@@ -96,7 +96,7 @@ def judge(case, lines):
 
 
 def _row(name, right, expected, false, missed, notes=""):
-    print(f"{name:<20} {right:>8} {expected:>8} {false:>6} {missed:>6}  {notes}".rstrip(), flush=True)
+    print(f"{name:<38} {right:>8} {expected:>8} {false:>6} {missed:>6}  {notes}".rstrip(), flush=True)
 
 
 def score_cases(cases, run=run_product, title="llmcam"):

@@ -81,3 +81,21 @@ def test_every_required_scene_is_right_with_the_embedded_model(scenes, footage):
     if wrong == ["last-bottle"]:
         pytest.xfail("the model drops 'once' from this request")
     assert wrong == []
+
+
+def test_a_copy_keeps_its_case_true(scenes, tmp_path):
+    copies = importlib.import_module("copies")
+    case = {"name": "warehouse-heading-right", "clip": tmp_path / "a.mp4", "request": "Who goes right?"}
+    mirrored, later = (copies.copy_case(case | {"alerts": [[0, 5]]}, kind) for kind in ("mirrored", "later"))
+    assert (mirrored["request"], mirrored["reading"]["direction"]) == ("Who goes left?", "left")
+    assert (mirrored["alerts"], later["alerts"], later["request"]) == ([[0, 5]], [[0, 4.7]], case["request"])
+
+
+@pytest.mark.full
+def test_parked_cars_a_mannequin_and_a_far_walker_are_seen_right(scenes, footage):
+    if not (file := footage.parent / "places" / "cases.json").is_file():
+        pytest.skip("needs the footage in ../shared/places")
+    names = ["driveway-no-car-arrives", "driveway-no-car-leaves", "campus-no-car-arrives"]
+    cases = scenes.load_cases(file, [*names, "shop-entrance-person-appears", "night-street-heading-right"])
+    results = scenes.score_cases(*importlib.import_module("planned").planned(cases))
+    assert [result.right for result in results] == [True] * 5

@@ -104,12 +104,13 @@ class Passed(Report):
     def __str__(self) -> str:
         return f"{self.event} Let pass: {self.reason}"
 
-# %% ../../nbs/core/05_reports.ipynb #1860cf0b
+# %% ../../nbs/core/05_reports.ipynb #8cb5c0cc
 State = Literal[
     "blind",
     "seeing",
     "overloaded",
     "keeping_up",
+    "moved",
     "model_down",
     "model_up",
     "over_budget",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STALL', 'Pipeline', 'CameraInfo', 'FrameProcessor', 'LocalProcessor']
 
-# %% ../../nbs/vision/09_pipeline.ipynb #616d8c0a
+# %% ../../nbs/vision/09_pipeline.ipynb #26177fd9
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -18,20 +18,21 @@ from typing import Any
 
 import numpy as np
 
-from .blindness import BlindnessCheck, grey, thumbnail
+from .blindness import DAMAGED, BlindnessCheck, grey, thumbnail
 from .clips import flush_clips, footage_of
 from .detection.detectors import Detector
 from .detection.scheduler import RateMonitor
 from .detection.weights import load_detector
 from .motion import MotionDetector
-from .regions import RegionDetector, RegionSelector
+from .regions import Crop, RegionDetector, RegionSelector
 from .scene import Box, Frame, Scene
 from .sources.buffer import Buffer, Footage
 from .sources.opening import open_source
 from .sources.options import SourceOptions
+from .stabiliser import Stabiliser, shifted_back
 from .tracking.tracker import Tracker
 
-# %% ../../nbs/vision/09_pipeline.ipynb #71950bf0
+# %% ../../nbs/vision/09_pipeline.ipynb #0c3ebbbe
 STALL = 20.0  # Seconds without a scene, after which a camera is blind
 
 
@@ -50,8 +51,11 @@ class Pipeline:
         )
         self._selector, self._rate = RegionSelector(self._tracker), RateMonitor()
         self._motion: MotionDetector | None = None
+        self._stabiliser: Stabiliser | None = None
         self._shape: tuple[int, ...] = ()
-        self._seen = 0.0
+        self._moved: float | None = None
+        self._image: np.ndarray | None = None  # The last one that was not damaged
+        self._seen = self._tracked = 0.0  # The second is the time of the last usable frame
         self._last: float | None = None  # The time of the last frame, if it was usable
 
     def look(
@@ -63,36 +67,56 @@ class Pipeline:
         "The scene at `t`."
         if self._last is not None and t - self._last >= STALL:
             self._last, self._rate = None, RateMonitor()
-        small = None if image is None else thumbnail(image)
-        picture = None if small is None else grey(small)
-        usable, motion = self.blindness.usable(t, image, picture), []
-        if usable and image is not None and small is not None and picture is not None:
-            motion = self._process(t, image, small, picture)
+        fault, motion = ("no picture is coming in", []) if image is None else self._process(t, image)
+        usable, blind = self.blindness.usable(t, fault), self.blindness.blind
         self._last = t if usable else None
-        things, settled, frame = self._tracker.things, self._tracker.settled, None if image is None else Frame(image)
-        rate = self._rate.slowed(t)
-        return Scene(t, time, self._seen, things, usable, self.blindness.blind, settled, tuple(motion), frame, rate)
+        lost = image is None or (fault == DAMAGED and blind)
+        frame = None if lost or self._image is None else Frame(self._image)
+        things, settled, rate = self._tracker.things, self._tracker.settled, self._rate.slowed(t)
+        return Scene(t, time, self._seen, things, usable, blind, settled, tuple(motion), frame, rate, self._moved)
 
     def wait(self, t: float, time: datetime) -> Scene:
         "The scene before a source's first picture, with nothing wrong. Whatever that picture shows has arrived."
         self._tracker.began_empty, self.blindness = True, BlindnessCheck(self.blindness.freezes_after)
         return Scene(t, time, self._seen, usable=False)
 
-    def _process(self, t: float, image: np.ndarray, small: np.ndarray, picture: np.ndarray) -> list[Box]:
-        resumed = self._last is None
+    def _process(self, t: float, image: np.ndarray) -> tuple[str | None, list[Box]]:
+        "What is wrong with the frame, and the motion in it."
+        picture = grey(small := thumbnail(image))
+        fault = self.blindness.fault(t, image, picture)
+        before, self._image = self._image, self._image if fault == DAMAGED else image
+        if fault:
+            return fault, []
+        if self._stabiliser is None or picture.shape != self._shape:
+            self._stabiliser, self._motion, self._shape = Stabiliser(picture), None, picture.shape
+        if fault := self._stabiliser.fault(t, picture):
+            return fault, []
+        if self._stabiliser.moved:
+            self._tracker.restart(self._seen)
+            self._moved, self._motion = t, None
+        if any(shift := self._stabiliser.shift):
+            self._image = image = shifted_back(image, shift)
+            picture = grey(small := thumbnail(image))
+        return None, self._track(t, before, image, small, picture)
+
+    def _track(
+        self, t: float, before: np.ndarray | None, image: np.ndarray, small: np.ndarray, picture: np.ndarray
+    ) -> list[Box]:
+        resumed = self._last is None or self._motion is None
         if self._last is not None:
             self._seen = round(self._seen + t - self._last, 6)
-        if self._motion is None or picture.shape != self._shape:
-            self._motion, self._shape, resumed = MotionDetector(picture), picture.shape, True
-        self._motion.update(picture, resumed)
-        changes = self._motion.since_mark()
-        if crop := self._selector.select(self._seen, changes, resumed, max(image.shape[:2])):
-            found, region = self.detector.detect(image, crop, self._tracker.things, self._motion.moving)
-            self._motion.mark(region)
-            self._tracker.update(self._seen, small, picture, found, region)
         else:
-            self._tracker.update(self._seen, small, picture, None)
-        return self._motion.moving
+            self._tracker.skip(t - self._tracked)
+        self._tracked = t
+        motion = self._motion = self._motion or MotionDetector(picture)
+        motion.update(picture, resumed)
+        found, region = None, Crop.region
+        if crop := self._selector.select(self._seen, motion.since_mark(), resumed, max(image.shape[:2])):
+            found, region = self.detector.detect(image, crop, self._tracker.things, motion.moving)
+            motion.mark(region)
+        images = None if resumed or before is None else (before, image)
+        self._tracker.update(self._seen, small, picture, found, region, motion.moving, images)
+        return motion.moving
 
 # %% ../../nbs/vision/09_pipeline.ipynb #ff65d180
 @dataclass(frozen=True)

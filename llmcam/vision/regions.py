@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Crop', 'RegionSelector', 'RegionDetector']
 
-# %% ../../nbs/vision/08_regions.ipynb #6a19dfdc
+# %% ../../nbs/vision/08_regions.ipynb #d409212e
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ import numpy as np
 from .detection.detectors import Detector
 from .scene import Box, Detection, Thing, area, centre, extent, iou, shared
 from .tracking.tracker import Tracker
-from .tracking.tracks import MOVERS, VEHICLES, Track
+from .tracking.tracks import MOVERS, VEHICLES, Track, at_edge
 
 # %% ../../nbs/vision/08_regions.ipynb #4308c21b
 _SMALL = 0.2  # The extent below which a thing needs the detector's full resolution
@@ -38,21 +38,26 @@ def _max_delay(change: Box, things: Sequence[Thing]) -> float:
     travelling = 0.1 if extent(change) > 0.5 else 0.3  # A near thing is cheap to follow, and soon out of view
     return travelling if sum(_share(change, box, 0.6) for box in known) > 0.8 else 0.0
 
-# %% ../../nbs/vision/08_regions.ipynb #dfa742ac
+# %% ../../nbs/vision/08_regions.ipynb #350aa7c2
 def _uncertain(track: Track) -> bool:
     "Whether it is about to be confirmed, has just been missed or found off its course, or is heading out of the frame."
     if not track.id:
-        return len(track.votes) + track.misses < 6
+        return track.undecided or len(track.votes) + track.misses < 6
     if track.misses:
         return not track.unchanged and track.misses < 3
     x, y = centre(track.predict(track.last_hit + 0.6))
     return track.off_course or not (0 < x < 1 and 0 < y < 1)
 
 
+def _promising(track: Track) -> bool:
+    "Whether a tentative track is in motion, and was found on the last run."
+    return _uncertain(track) and not track.misses and track.stirred >= track.last_hit
+
+
 def _touched(track: Track, changes: Sequence[Box]) -> bool:
-    "Whether `changes` may have moved it. A table is not moved by a cup."
-    least = 0.0 if track.label in MOVERS else 0.3 * area(track.box)
-    return sum(shared(change, track.box) for change in changes) > least
+    "Whether `changes` may have moved it. A table is not moved by a cup, nor a parked car by a cat."
+    least = 0.3 if track.label not in MOVERS else 0.15 if track.parked else 0.0
+    return sum(shared(change, track.box) for change in changes) > least * area(track.box)
 
 
 def _places(tracks: Sequence[Track], seen: float) -> list[Box]:
@@ -96,7 +101,12 @@ def _crop_around(boxes: Sequence[Box], smallest: float, pixels: int, known: bool
         return Crop(region, min(_CLOSE, pixels))
     return Crop(region, _FULL if smallest < _SMALL else _COARSE if smallest > 0.5 and known else _REDUCED)
 
-# %% ../../nbs/vision/08_regions.ipynb #9c6c1dc1
+# %% ../../nbs/vision/08_regions.ipynb #69714133
+def _explains(box: Box, change: Box, wait: float) -> bool:
+    "Whether the thing in `box` accounts for `change`, as by its shadow. A huge box accounts for nothing new."
+    return bool(_share(change, box, 1.5 if extent(box) > 0.4 and at_edge(box) else 0.6) and (wait or area(box) < 0.5))
+
+
 def _crop_for(
     due: Mapping[Box, float],  # The changes to look at, and how long each could have waited
     doubts: Sequence[Box],
@@ -105,12 +115,12 @@ def _crop_for(
     pixels: int,
 ) -> Crop:
     concerned = [*doubts, *_places([track for track in tracks if _touched(track, list(due))], seen)]
-    alone = [box for box in due if not any(_share(box, other, 0.6) for other in concerned)]
+    alone = [box for box, wait in due.items() if not any(_explains(other, box, wait) for other in concerned)]
     in_place = all(wait > 1 for wait in due.values())  # Someone may be holding something up
     known = not (alone or in_place or any(not track.id for track in tracks))
     return _crop_around([*due, *concerned], min(map(extent, [*concerned, *alone])), pixels, known)
 
-# %% ../../nbs/vision/08_regions.ipynb #29178325
+# %% ../../nbs/vision/08_regions.ipynb #dacac8dc
 class RegionSelector:
     "Decides for each frame whether the detector runs, and on what."
 
@@ -140,9 +150,17 @@ class RegionSelector:
         if crop := self._crop_for_all(seen, delays, doubts, pixels):
             self._ran = self._ran_all = seen
         elif doubts or (new and seen - self._ran > 0.3 * noisy):
-            self._ran = seen
             crop = _crop_for({change: delays[change] for change in new}, doubts, tracker.tracks, seen, pixels)
+            if area(crop.region) > 0.4 and self._busy(seen):
+                doubts = _places([track for track in tracker.tracks if not track.id and _promising(track)], seen)
+                crop = _crop_around(doubts, min(map(extent, doubts)), pixels) if doubts else None
+            self._ran = seen
         return crop
+
+    def _busy(self, seen: float) -> bool:
+        "Whether several things are travelling, so that the next frame will be searched in any case."
+        travelling = [track for track in self._tracker.tracks if track.id and track.since < track.moved > seen - 2]
+        return len(travelling) >= 3 and seen - self._ran_all < 0.3
 
     def _noisy(self, seen: float, new: Sequence[Box]) -> bool:
         "Whether there have been new changes for three seconds, with no thing in any of them."

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import numpy as np
 from collections.abc import Collection, Iterable
 
-# %% ../../nbs/vision/03_scene.ipynb #2c9bfb43
+# %% ../../nbs/vision/03_scene.ipynb #2541d5e0
 Box = tuple[float, float, float, float]  # Left, top, right and bottom, from 0 to 1
 
 
@@ -29,6 +29,8 @@ def area(box: Box) -> float:
 
 def shared(a: Box, b: Box) -> float:
     "The area that lies in both boxes."
+    if a[0] >= b[2] or b[0] >= a[2] or a[1] >= b[3] or b[1] >= a[3]:  # The usual case
+        return 0.0
     return area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
 
 
@@ -100,7 +102,7 @@ def draw_things(image: "np.ndarray", things: Iterable[Thing], highlight: Collect
             draw_box(image, thing.box, thing.label, caption, thing.id in highlight)
     return image
 
-# %% ../../nbs/vision/03_scene.ipynb #5533aa5a
+# %% ../../nbs/vision/03_scene.ipynb #d010e524
 @dataclass(frozen=True)
 class Scene:
     "What a camera sees in one frame."
@@ -115,6 +117,11 @@ class Scene:
     motion: tuple[Box, ...] = ()  # Where something moved since the last frame
     frame: Frame | None = field(default=None, compare=False, repr=False)
     rate: float | None = None  # Frames a second, while overload holds the camera below its usual five
+    moved: float | None = None  # The `t` at which the camera itself last came to rest on another view
+
+    def same_view(self, earlier: "Scene | None") -> bool:
+        "False if the camera has moved since `earlier`. That scene's things are then out of view, and have not left."
+        return earlier is None or self.moved in (None, earlier.moved)
 
     def counts(self) -> dict[str, int]:
         "How many things of each label there are."

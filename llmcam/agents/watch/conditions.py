@@ -77,8 +77,8 @@ class _Stays(Condition):
                 self._told |= {thing.id}
                 yield self._about(thing, f"has stayed{self.trigger.place()} for {span(seconds)}")
 
-# %% ../../../nbs/agents/watch/04_conditions.ipynb #17cd7d0c
-_STEADY = 0.6  # Seconds
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #8b9f2557
+_STEADY, _SETTLING = 0.6, 3.0  # Seconds
 
 
 class _Absent(Condition):
@@ -103,6 +103,8 @@ class _Count(Condition):
     def see(self, scene: Scene) -> Iterator[Hit]:
         self.presence.update(scene)
         things = tuple(thing for thing, _ in self.presence.inside)
+        if self.presence.moved and scene.seen - (self.presence.began or 0) < _SETTLING:
+            self._met = self.trigger.holds(len(things))
         if not scene.settled or self.trigger.holds(len(things)) == self._met:
             self._differs_since = None
             return

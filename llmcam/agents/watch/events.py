@@ -47,13 +47,16 @@ def in_view(scene: Scene) -> str:
     counts = sorted(scene.counts().items(), key=lambda item: -item[1])[:8]
     return listed([counted(n, label) for label, n in counts]) or "nothing"
 
-# %% ../../../nbs/agents/watch/06_events.ipynb #e8b6e760
+# %% ../../../nbs/agents/watch/06_events.ipynb #6c611e21
 def troubles(t: float, camera: str, before: Scene | None, scene: Scene) -> Iterator[Status]:
-    "The notices that `camera` went blind or sees again, and that it is held back or keeps up again."
+    "The notices that `camera` went blind or sees again, that it moved, and that it is held back or keeps up again."
     if scene.blind and not (before and before.blind):
         yield Status(t, "blind", f"{camera} cannot see: {scene.blind}.")
     elif before and before.blind and not scene.blind:
         yield Status(t, "seeing", f"{camera} can see again.")
+    if before and not scene.same_view(before) and (before.moved is None or scene.t - before.moved > 600):
+        unseen = "Nothing is reported while it moves, and its zones may no longer fit."
+        yield Status(t, "moved", f"{camera} has moved, and shows another view. {unseen}")
     was_slow = before is not None and before.rate is not None
     if scene.rate is not None and not was_slow:
         slowed = f"{camera} is down to {scene.rate:.1f} looks a second instead of 5, and may miss a quick visit."
@@ -61,7 +64,7 @@ def troubles(t: float, camera: str, before: Scene | None, scene: Scene) -> Itera
     elif was_slow and scene.rate is None and not scene.blind:
         yield Status(t, "keeping_up", f"{camera} keeps up again.")
 
-# %% ../../../nbs/agents/watch/06_events.ipynb #91aa8366
+# %% ../../../nbs/agents/watch/06_events.ipynb #c881deaf
 @dataclass(frozen=True)
 class Change(Report):
     "An object came or went."
@@ -79,6 +82,7 @@ class Change(Report):
 def changes(camera: str, before: Scene | None, scene: Scene) -> Iterator[Report]:
     "What is different in `scene`."
     old, new = ({thing.id: thing for thing in s.things} if s else {} for s in (before, scene))
+    old = old if scene.same_view(before) else {}
     yield from troubles(scene.t, camera, before, scene)
     yield from (Change(scene.t, "leaves", thing.label, id) for id, thing in old.items() if id not in new)
     yield from (

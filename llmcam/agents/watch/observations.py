@@ -20,7 +20,7 @@ from ...memory.journal.memories import Memory
 from ...vision.drawing import jpeg
 from ...vision.scene import Scene
 
-# %% ../../../nbs/agents/watch/12_observations.ipynb #bbe1c979
+# %% ../../../nbs/agents/watch/12_observations.ipynb #e49564ce
 @dataclass(frozen=True)
 class Observation:
     "A memory on its way to the journal."
@@ -42,6 +42,8 @@ class Observer:
         "What is new in `scene`."
         notices = troubles(scene.t, self._camera, self._previous, scene)
         observations = [self._observation(scene, "status", notice.message, scene.time) for notice in notices]
+        if not scene.same_view(self._previous):
+            self._last_seen.clear()
         observations += [*self._departures(scene), *self._arrivals(scene)]
         for thing in scene.things:
             if thing.id not in self._last_seen or (thing.visible and scene.usable):

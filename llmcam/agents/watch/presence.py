@@ -5,27 +5,31 @@
 # %% auto #0
 __all__ = ['Presence']
 
-# %% ../../../nbs/agents/watch/03_presence.ipynb #64400242
+# %% ../../../nbs/agents/watch/03_presence.ipynb #58379e9b
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .triggers import CameraTrigger
 from ...vision.places import MARGIN, Ignoring, Place
-from ...vision.scene import Box, Scene, Thing
+from ...vision.scene import Box, Scene, Thing, sides
 from ...vision.zones import Point, Zone
 
-# %% ../../../nbs/agents/watch/03_presence.ipynb #b4696e74
+# %% ../../../nbs/agents/watch/03_presence.ipynb #fc0023f2
 _AXES = {"left": (0, -1), "right": (0, 1), "up": (1, -1), "down": (1, 1)}
-_TRAVEL = 0.12  # Of the frame
+
+
+def _stretch(box: Box) -> float:
+    "How far a thing must go to have a direction, as a share of the frame. It is less for what is far away."
+    return min(0.12, max(0.06, 2 * min(sides(box))))
 
 
 def _gain(old: Box, new: Box, axis: int, sign: int) -> float:
     "How far a box has gone one way: as far as its slower side, leaving out a side that the frame cuts off."
-    sides = [(old[side], new[side]) for side in (axis, axis + 2)]
-    free = [side for side in sides if min(side) > 0.02 and max(side) < 0.98]
-    return min(sign * (after - before) for before, after in free or sides)
+    both = [(old[side], new[side]) for side in (axis, axis + 2)]
+    free = [side for side in both if min(side) > 0.02 and max(side) < 0.98]
+    return min(sign * (after - before) for before, after in free or both)
 
-# %% ../../../nbs/agents/watch/03_presence.ipynb #1529ffe8
+# %% ../../../nbs/agents/watch/03_presence.ipynb #164789a9
 @dataclass
 class _Visit:
     thing: Thing
@@ -40,7 +44,7 @@ class _Visit:
     def follow(self, thing: Thing) -> None:
         self.thing = thing
         gains = {name: _gain(self.waypoint, thing.box, *way) for name, way in _AXES.items()}
-        if max(gains.values()) >= _TRAVEL:
+        if max(gains.values()) >= _stretch(thing.box):
             self.waypoint, self.course = thing.box, max(gains, key=gains.__getitem__)
 
     def heading(self, direction: str | None) -> bool:
@@ -68,7 +72,7 @@ def _named(trigger: CameraTrigger, thing: Thing) -> bool:
     name = (thing.name or "").casefold()
     return (not only or name in only) and name not in never
 
-# %% ../../../nbs/agents/watch/03_presence.ipynb #666e5acb
+# %% ../../../nbs/agents/watch/03_presence.ipynb #ac59415b
 class Presence:
     "Follows the things that match one trigger's labels, places and direction."
 
@@ -77,7 +81,9 @@ class Presence:
         self._place = Place(trigger.zone, {trigger.zone: zone} if zone else {}) if trigger.zone else None
         self._origins = [Place(name, zones or {}) for name in (trigger.from_zone, trigger.not_from_zone) if name]
         self._visits: dict[int, _Visit] = {}
-        self.began: float | None = None  # Its first look, on the `seen` clock
+        self.began: float | None = None  # Its first look at the present view, on the `seen` clock
+        self.moved = False  # Whether the camera has moved since its very first look
+        self._last: Scene | None = None
         self.motion: tuple[Box, ...] = ()  # In the last scene, outside the places that are ignored
 
     @property
@@ -87,6 +93,9 @@ class Presence:
 
     def update(self, scene: Scene) -> tuple[list[Thing], list[Thing]]:
         "The things that came, and those that went."
+        if not scene.same_view(self._last):
+            self._visits, self.began, self.moved = {}, None, True
+        self._last = scene
         first, self.began = self.began is None, scene.seen if self.began is None else self.began
         for place in filter(None, [self._place, *self._origins]):
             place.update(scene)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Question', 'close_up', 'Confirmed', 'Answered']
 
-# %% ../../../nbs/agents/watch/05_questions.ipynb #7fdc8273
+# %% ../../../nbs/agents/watch/05_questions.ipynb #37691c49
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ import numpy as np
 from .conditions import Condition, Hit, moving
 from .triggers import CameraTrigger
 from ...base.words import span
-from ...vision.scene import Box, Scene
+from ...vision.scene import Box, Scene, extent
 from ...vision.tracking.tracks import at_edge
 from ...vision.zones import Zone
 
@@ -54,7 +54,7 @@ def close_up(scene: Scene, box: Box | None) -> np.ndarray:
     left, top = int(max(0, box[0] - dx) * width), int(max(0, box[1] - dy) * height)
     return image[top : int((box[3] + dy) * height) + 1, left : int((box[2] + dx) * width) + 1].copy()
 
-# %% ../../../nbs/agents/watch/05_questions.ipynb #bbd4719c
+# %% ../../../nbs/agents/watch/05_questions.ipynb #e8eb9082
 _LOOKS = (0, 0.6, 1.5, 2.2, 4.5)  # Seconds after the hit
 _EARLY = 2  # How many of them may catch a thing as it is still coming in
 
@@ -65,8 +65,10 @@ class _Case:
     due: list[float]
     belief: _Belief = field(default_factory=_Belief)
     spare: list[np.ndarray] = field(default_factory=list)  # Early views that the frame's edge cut off
+    looks: int = 0
+    size: float = 0  # Its thing's greatest extent in any look
 
-# %% ../../../nbs/agents/watch/05_questions.ipynb #d51bde62
+# %% ../../../nbs/agents/watch/05_questions.ipynb #eed3286a
 class Confirmed(Condition):
     "Another condition, whose hits count only once the vision model agrees."
 
@@ -101,16 +103,19 @@ class Confirmed(Condition):
     def _look(self, case: _Case, scene: Scene) -> None:
         single = self.trigger.event in ("appears", "stays")
         thing = next((t for t in scene.things if t.id == case.hit.things[0].id), None) if single else None
-        if case.belief.state or not case.due or (single and thing is None):
+        if thing and not case.due and thing.visible and extent(thing.box) > 1.5 * case.size:
+            case.due = [scene.seen + delay for delay in _LOOKS[:3]]
+        if case.belief.state or (thing is None if single else not case.due):
             self._cases.remove(case)
-            if len(_LOOKS) - len(case.due) - len(case.spare) < 2:
+            if case.looks - len(case.spare) < 2:
                 for view in reversed(case.spare):
                     self._put(case, view, scene)
-        elif scene.seen >= case.due[0] and (thing is None or thing.visible):
+        elif case.due and scene.seen >= case.due[0] and (thing is None or thing.visible):
             del case.due[0]
+            case.looks, case.size = case.looks + 1, max(case.size, extent(thing.box) if thing else 0)
             zone = self.presence.zone
             view = close_up(scene, thing.box if thing else zone.box if zone else None)
-            early = self.trigger.event == "appears" and len(_LOOKS) - len(case.due) <= _EARLY
+            early = self.trigger.event == "appears" and case.looks <= _EARLY
             if thing and early and at_edge(thing.box):
                 case.spare.append(view)
             else:

@@ -5,26 +5,32 @@
 # %% auto #0
 __all__ = ['Tracker']
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #0703f6b0
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #2882bf89
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import lap
 import numpy as np
 
-from ..scene import Box, Detection, Thing, area, iou, shared, sides
+from ..scene import Box, Detection, Thing, area, centre, extent, iou, shared, sides
 from llmcam.vision.tracking.tracks import (
+    ALIVE,
     MOVERS,
+    VEHICLES,
     BackgroundHistory,
     Track,
     at_edge,
     colours_of,
+    end_same,
+    found_again,
+    mostly_same,
     similar_labels,
     similarity,
 )
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #4bfc46a6
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #4f99a867
 _STRONG = 0.35  # The confidence that can start a track
 _NEVER = 1e3
 
@@ -34,13 +40,29 @@ def _distance(a: Box, b: Box, unit: tuple[float, float]) -> float:
     return math.hypot((a[0] + a[2] - b[0] - b[2]) / unit[0], (a[1] + a[3] - b[1] - b[3]) / unit[1]) / 2
 
 
+def _someone_else(track: Track, found: Detection, colour_change: np.ndarray, seen: float) -> bool:
+    "Whether one went out, at the frame's edge or through a door, and another has come in there."
+    if track.misses < 2 or track.stationary or track.followed:  # This run counts as a miss until it is matched
+        return False
+    if at_edge(track.box):
+        return bool(track.misses > 2 and colour_change.mean() > 0.4)
+    width, speed = sides(track.box)[0], track.speed[0]
+    ahead = (centre(found.box)[0] - centre(track.predict(seen))[0]) * np.sign(speed)
+    turned = abs(speed) > width and ahead < -width
+    return bool(turned and (colour_change.max() > 0.3 or found.confidence < _STRONG))
+
+
 def _cost(track: Track, found: Detection, colours: np.ndarray, seen: float) -> float:
     "Below 1 where `found` may be the track's object, and lower the likelier it is."
     predicted = track.predict(seen)
     overlap = max(iou(predicted, found.box), iou(track.box, found.box))
     if not similar_labels(track.label, found.label):
-        return 1.3 - 0.6 * overlap if overlap > (0.65 if track.id else 0.5) else _NEVER
-    if (track.unchanged or found.confidence < _STRONG) and overlap < 0.3:
+        in_front = found.label == "person" and track.label not in ALIVE and seen - track.since > 1
+        behind = track.label == "person" and found.label not in ALIVE and track.misses > 1
+        near = overlap > (0.65 if track.id else 0.5)
+        return 1.3 - 0.6 * overlap if near and not (in_front or behind) else _NEVER
+    stays = track.unchanged or track.parked_vehicle or (track.stationary and track.likeness > 0.7)
+    if (stays or found.confidence < _STRONG) and overlap < 0.3:
         return _NEVER
     (width, height), (found_width, found_height) = sides(track.box), sides(found.box)
     wide, high = max(width, found_width), max(height, found_height)
@@ -48,18 +70,11 @@ def _cost(track: Track, found: Detection, colours: np.ndarray, seen: float) -> f
     reach = stride * max(wide, 0.3 * high), stride * max(high, 0.5 * wide)
     distance = min(_distance(found.box, predicted, reach), _distance(found.box, track.box, reach) + 0.2)
     growth = abs(math.log(found_height / height))
-    if distance > 1 or (growth > 0.9 and not shared(track.box, found.box) and not at_edge(track.box)):
+    leap = min(growth, abs(math.log(found_width / width))) > 0.65 or (growth > 0.9 and not shared(track.box, found.box))
+    colour_change = np.abs(track.colours - colours).mean(1)
+    if distance > 1 or (leap and not at_edge(track.box)) or _someone_else(track, found, colour_change, seen):
         return _NEVER
-    colour_change = float(np.abs(track.colours - colours).mean())
-    if (
-        at_edge(track.box)
-        and seen - track.last_hit > 0.7
-        and track.misses > 1
-        and colour_change > 0.4
-        and not track.stationary
-    ):
-        return _NEVER  # One went out, and another came in
-    return 0.5 * distance + 0.15 * min(growth, 1) + 0.25 * min(2 * colour_change, 1) + 0.09 * (1 - overlap)
+    return 0.5 * distance + 0.15 * min(growth, 1) + 0.25 * min(2 * colour_change.mean(), 1) + 0.09 * (1 - overlap)
 
 # %% ../../../nbs/vision/tracking/02_tracker.ipynb #40009260
 def _assign(costs: list[list[float]]) -> list[tuple[int, int]]:
@@ -69,7 +84,23 @@ def _assign(costs: list[list[float]]) -> list[tuple[int, int]]:
     _, columns, _ = lap.lapjv(np.array(costs), extend_cost=True, cost_limit=1.0)
     return [(row, int(column)) for row, column in enumerate(columns) if column >= 0]
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #30dcd734
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #5b3a1f9d
+def _split(found: Detection, others: Sequence[Detection], tracks: Sequence[Track], seen: float) -> list[Detection]:
+    "`found`, or a detection for each of the two things that it covers."
+    boxes = [track.predict(seen) for track in tracks if track.id and track.label == found.label]
+    inside = sorted(box for box in boxes if shared(box, found.box) > 0.6 * area(box))
+    if len(inside) != 2 or any(x is not found and iou(x.box, box) > 0.5 for x in others for box in inside):
+        return [found]
+    left, top, right, bottom = found.box
+    first, second = (width * (bottom - top) / height for width, height in map(sides, inside))
+    side_by_side = iou(*inside) < 0.6 and all(sides(box)[1] > 0.75 * (bottom - top) for box in inside)
+    if not side_by_side or right - left < 1.3 * max(first, second):
+        return [found]
+    return [
+        replace(found, box=box) for box in ((left, top, left + first, bottom), (right - second, top, right, bottom))
+    ]
+
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #e5144d30
 def _duplicate(found: Detection, track: Track) -> bool:
     "Whether `found` is probably a second box on the track's object."
     if not similar_labels(found.label, track.label) or not track.visible:
@@ -80,6 +111,7 @@ def _duplicate(found: Detection, track: Track) -> bool:
 
 def _match(known: list[Track], seen: float, small: np.ndarray, picture: np.ndarray, found: Sequence[Detection]) -> None:
     "Give each detection to a track, or start a new one with it."
+    found = [part for one in found for part in (_split(one, found, known, seen) if one.label in ALIVE else [one])]
     colours = {one: colours_of(small, one.box) for one in found}
     for track in known:
         track.misses += 1
@@ -91,6 +123,26 @@ def _match(known: list[Track], seen: float, small: np.ndarray, picture: np.ndarr
     for one in colours:
         if one.confidence >= _STRONG and not any(_duplicate(one, track) for track in known):
             known.append(Track(one, seen, colours[one], picture))
+
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #e84de338
+def _left_behind(track: Track, known: Sequence[Track], found: Sequence[Detection], picture: np.ndarray) -> bool:
+    "Whether what a track began with is still in its first place, although the track has moved off."
+    origin = track.origin
+    if not track.id or track.arrived or track.misses or shared(origin, track.box) > 0.2 * area(origin):
+        return False
+    if track.moved - track.since < 3 or any(other.id and iou(other.box, origin) > 0.3 for other in known):
+        return False
+    there = any(one.label == track.label and iou(one.box, origin) > 0.4 for one in found)
+    return similarity(track.first_picture, picture, origin) > (0.8 if there else 0.95)
+
+
+def _hand_back(track: Track, seen: float, small: np.ndarray, picture: np.ndarray) -> Track:
+    "A track in the first place of `track`, with its id. `track` itself becomes an arrival."
+    first = Detection(track.label, track.origin, track.confidence)
+    stayed = Track(first, seen, colours_of(small, first.box), picture)
+    stayed.id, stayed.since, stayed.moved, stayed.verified = track.id, track.since, track.since, True
+    track.id, track.since, track.withheld = 0, track.moved, True
+    return stayed
 
 # %% ../../../nbs/vision/tracking/02_tracker.ipynb #a0109e7f
 def _enough_hits(track: Track) -> bool:
@@ -106,14 +158,39 @@ def _behind_person(track: Track, others: Sequence[Track]) -> bool:
         return False
     return any(other.label == "person" and other.visible and shared(other.box, track.box) for other in others)
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #94eb0752
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #9dbf85a7
+def _step(low: float, high: float, start: float, end: float) -> float:
+    "The least move that puts the span from `low` to `high` within that from `start` to `end`, or around it."
+    return sorted([start - low, 0.0, end - high])[1]
+
+
+def _follow(track: Track, others: Sequence[Track], moving: Sequence[Box], seen: float) -> bool:
+    "Move a missed track with the motion at its place, and say whether there was any."
+    if track.label not in MOVERS or extent(track.box) > 0.3 or seen - track.moved > 3 or seen - track.last_hit > 30:
+        return False
+    box, taken = track.predict(seen), [x.box for x in others if not (x.misses or x.parked)]
+    near = [x for x in moving if shared(x, box) or shared(x, track.box)]
+    patches = [x for x in near if all(shared(x, other) < 0.3 * min(area(x), area(other)) for other in taken)]
+    if not patches:
+        return False
+    (left, top), (right, bottom) = np.min(patches, 0)[:2].tolist(), np.max(patches, 0)[2:].tolist()
+    if not 0.3 < area(patch := (left, top, right, bottom)) / area(box) < 6 or at_edge(patch):
+        return False
+    x, y = _step(box[0], box[2], left, right), _step(box[1], box[3], top, bottom)
+    x, y = min(max(x, -box[0]), 1 - box[2]), min(max(y, -box[1]), 1 - box[3])
+    track.move((box[0] + x, box[1] + y, box[2] + x, box[3] + y), seen)
+    return True
+
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #b6cd37aa
 def _max_age(track: Track, others: Sequence[Track], seen: float) -> float:
     "The seconds for which a track is kept after the last evidence of it."
     for other in others:
         if other.id and not other.misses and other.moved > track.last_hit - 2:  # Only what has moved can have hidden it
-            hidden = max(shared(other.box, box) for box in (track.box, track.predict(seen))) > 0.5 * area(track.box)
-            if hidden:
-                return 20.0 if track.stationary else 5.0
+            hidden = max(shared(other.box, box) for box in (track.box, track.predict(seen))) / area(track.box)
+            if hidden > (0.25 if track.parked_vehicle else 0.5):
+                return 600.0 if track.parked_vehicle else 20.0 if track.stationary else 5.0
+    if track.parked:
+        return 20.0 if seen - track.stirred < 1 else 2.0
     return 2.0 if at_edge(track.box) or at_edge(track.predict(seen)) else 3.0
 
 
@@ -121,25 +198,56 @@ def _keep(track: Track, others: Sequence[Track], seen: float, picture: np.ndarra
     "Whether to keep `track`. A place that looks unchanged counts as evidence of it."
     if not track.id:
         return track.misses < 3
-    if track.unchanged and (track.hits >= 10 or seen - track.last_hit < 120):
+    if track.followed:
         track.last_evidence = seen
-        if seen - track.picture_at > 30:  # Follow the daylight
+    if track.unchanged and (track.hits >= 10 or track.label in VEHICLES or seen - track.last_hit < 120):
+        track.last_evidence = seen
+        if seen - track.picture_at > 30 and seen - track.stirred > 1:  # Follow the daylight
             track.picture, track.picture_at = picture, seen
-    return track.misses < 3 or seen - track.last_evidence < _max_age(track, others, seen)
+    age = seen - track.last_evidence
+    if track.misses < 3 or age < _max_age(track, others, seen):
+        return True
+    return track.parked_vehicle and age < 60 and end_same(track.picture, picture, track.box)
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #9f50a983
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #0d3fa1d2
 _START = 0.5  # What is detected within these first seconds has not arrived
+
+
+def _compare(track: Track, picture: np.ndarray) -> None:
+    "Find out whether the place of a confirmed track looks as it did."
+    in_place = track.located == track.last_hit  # Else it was followed away from the place in its picture
+    track.likeness = similarity(track.picture, picture, track.box) if in_place else 0.0
+    track.unchanged = track.likeness > 0.9 or (track.parked and mostly_same(track.picture, picture, track.box))
+
+
+def _sighted(track: Track, seen: float, before: np.ndarray, image: np.ndarray) -> Box | None:
+    "Where a small thing is that was detected in the last frame and not in this one."
+    wanted = 0 < seen - track.last_hit < 0.3 and not track.stationary and extent(track.box) < 0.3
+    return found_again(before, image, track.box) if wanted else None
+
+
+def _part_of(track: Track, other: Track) -> bool:
+    "Whether `track` is a second box on a vehicle or an object that is known."
+    small, large = sorted([area(track.box), area(other.box)])
+    nested = shared(track.box, other.box) > 0.8 * small and small > 0.15 * large
+    return nested and bool(other.id) and track.label not in ALIVE and similar_labels(track.label, other.label)
 
 
 class Tracker:
     "Keeps the things in one camera's view. Its times are on the `seen` clock."
 
     def __init__(self) -> None:
+        self._ids = itertools.count(1)
+        self.restart(0)
+
+    def restart(self, seen: float) -> None:
+        "Forget the view, as when the camera has moved. No id is used again."
         self.tracks: list[Track] = []
         self.things: tuple[Thing, ...] = ()  # The confirmed tracks, oldest first
         self.settled = False  # Whether what was in view at the start has been confirmed
         self.began_empty = False  # Whether even what is in the first picture has arrived
-        self._ids, self._history, self._updates = itertools.count(1), BackgroundHistory(), 0
+        self._history, self._updates, self._start = BackgroundHistory(), 0, seen + _START
+        self._first_motion: list[Box] = []
 
     def update(
         self,
@@ -148,29 +256,49 @@ class Tracker:
         picture: np.ndarray,  # The same in grey
         found: Sequence[Detection] | None,  # None if the detector did not run
         region: Box = (0, 0, 1, 1),  # Where it looked
+        moving: Sequence[Box] = (),  # Where something just moved
+        images: tuple[np.ndarray, np.ndarray] | None = None,  # The last frame and this one
     ) -> None:
         "Update the tracks with one frame."
+        if seen < self._start:
+            self._first_motion += moving
         searched = [t for t in self.tracks if found is not None and shared(t.box, region) > 0.99 * area(t.box)]
         for track in self.tracks:
-            if track in searched or track.misses:
-                track.unchanged = bool(track.id) and similarity(track.picture, picture, track.box) > 0.9
-            else:
+            if sum(shared(track.box, box) for box in moving) > 0.2 * area(track.box):
+                track.stirred = seen
+            if not (track in searched or track.misses):
                 track.last_evidence = seen
+            elif track.id:
+                _compare(track, picture)
         if found is not None:
             others = [track for track in self.tracks if track not in searched]
             found = [one for one in found if not any(_duplicate(one, track) for track in others)]
             _match(searched, seen, small, picture, found)
             self.tracks += [track for track in searched if track not in self.tracks]
+            for track in searched:
+                if _left_behind(track, self.tracks, found, picture):
+                    self.tracks = [x for x in self.tracks if x.id or iou(x.box, track.origin) < 0.3]
+                    self.tracks.append(_hand_back(track, seen, small, picture))
             if area(region) == 1:
                 self._verify()
-            self._confirm(picture)
+            self._confirm(seen, picture)
             self._updates += 1
-            waiting = any(not track.id and track.since < _START for track in self.tracks)
+            waiting = any(not track.id and track.since < self._start for track in self.tracks)
             self.settled = self.settled or self._updates >= (7 if waiting else 3)
+        for track in self.tracks:
+            missed = bool(track.id and track.misses and not track.unchanged)
+            track.followed = missed and _follow(track, self.tracks, moving, seen)
         self.tracks = [track for track in self.tracks if _keep(track, self.tracks, seen, picture)]
-        self.things = tuple(sorted((t.thing(seen) for t in self.tracks if t.id), key=lambda thing: thing.id))
+        confirmed = sorted((track for track in self.tracks if track.id), key=lambda track: track.id)
+        self.things = tuple(track.thing(seen, images and _sighted(track, seen, *images)) for track in confirmed)
         if self._updates >= 3:  # Before that, it is not known which things are where
             self._history.add(seen, picture, self._boxes())
+
+    def skip(self, seconds: float) -> None:
+        "Take note of unusable frames. What is missed both before and after them has been missed all that time."
+        for track in self.tracks:
+            if track.misses >= 3 and not (track.visible or track.parked):
+                track.last_evidence -= seconds
 
     def _boxes(self) -> dict[int, Box]:
         return {track.id: track.box for track in self.tracks if track.id and track.visible}
@@ -180,10 +308,29 @@ class Tracker:
         for track in self.tracks:
             track.verified = True
 
-    def _confirm(self, picture: np.ndarray) -> None:
+    def _arrived(self, track: Track, seen: float, picture: np.ndarray) -> bool | None:
+        "None if it is too early to tell."
+        if track.since < self._start:
+            return self.began_empty
+        early = track.since < self._start + 1.5 and not (at_edge(track.origin) or self.began_empty)
+        if early and any(shared(track.origin, box) for box in self._first_motion):
+            return False
+        alive, travelled = track.label in ALIVE, track.travelled
+        if track.withheld or (travelled and (alive or not shared(track.origin, track.box))):
+            return True
+        new = self._history.is_new(track.box, track.since, picture, self._boxes(), track.label)
+        stirring = seen - track.stirred < 0.3 and seen - track.since < 3
+        return None if stirring and not (new and (alive or travelled)) else new
+
+    def _confirm(self, seen: float, picture: np.ndarray) -> None:
         for track in self.tracks:
-            if not track.id and not track.misses and track.verified and _enough_hits(track):
-                new = track.travelled or self._history.is_new(track.box, track.since, picture, self._boxes())
-                track.arrived = track.withheld or (new if track.since >= _START else self.began_empty)
-                unclear = (track.arrived or track.since >= _START) and _behind_person(track, self.tracks)
-                track.withheld, track.id = unclear and track.arrived, 0 if unclear else next(self._ids)
+            track.undecided = False
+            if track.id or track.misses or not (track.verified and _enough_hits(track)):
+                continue
+            if shared(track.origin, track.box) and any(_part_of(track, other) for other in self.tracks):
+                continue
+            arrived = self._arrived(track, seen, picture)
+            track.arrived, track.undecided = bool(arrived), arrived is None
+            unclear = (track.arrived or track.since >= self._start) and _behind_person(track, self.tracks)
+            track.withheld = unclear and track.arrived
+            track.id = 0 if unclear or track.undecided else next(self._ids)
