@@ -16,7 +16,7 @@ from stories import Run
 
 import llmcam
 from llmcam import Assistant, Journal, LLMCamError, ScriptedModel, call, set_state
-from llmcam.base.states import get_state, states
+from llmcam.base.states import feed_state, get_state, states
 from llmcam.base.store import Store, claim
 from llmcam.vision.zones import Zone
 
@@ -75,7 +75,7 @@ def test_a_bad_state_is_explained_and_changes_nothing(name, value, end, says):
 
 
 def test_readers_do_not_take_each_other_for_a_source_that_is_lost():
-    set_state("gate", "open", source="a sensor")
+    feed_state("gate", "open", source="a sensor")
     store = Store()
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(get_state, 200 * ["gate"])) == {None}
@@ -110,7 +110,7 @@ def test_a_condition_goes_by_the_state_at_the_moment_of_the_event(restart):
 def test_a_watch_says_when_the_state_that_it_waits_for_is_lost():
     def scenes():
         for t in range(0, 300, 10):
-            set_state("gate", None if t == 20 or 100 <= t < 200 else "shut", source="a sensor")
+            feed_state("gate", None if t == 20 or 100 <= t < 200 else "shut", source="a sensor")
             yield scene(t)
 
     sensor = Store().claim("a sensor")
