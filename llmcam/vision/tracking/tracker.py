@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tracker']
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #2882bf89
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #d804b709
 import itertools
 import math
 from collections.abc import Sequence
@@ -26,6 +26,7 @@ from llmcam.vision.tracking.tracks import (
     end_same,
     found_again,
     mostly_same,
+    nested,
     similar_labels,
     similarity,
 )
@@ -124,7 +125,7 @@ def _match(known: list[Track], seen: float, small: np.ndarray, picture: np.ndarr
         if one.confidence >= _STRONG and not any(_duplicate(one, track) for track in known):
             known.append(Track(one, seen, colours[one], picture))
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #e84de338
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #71bc33fc
 def _left_behind(track: Track, known: Sequence[Track], found: Sequence[Detection], picture: np.ndarray) -> bool:
     "Whether what a track began with is still in its first place, although the track has moved off."
     origin = track.origin
@@ -136,13 +137,14 @@ def _left_behind(track: Track, known: Sequence[Track], found: Sequence[Detection
     return similarity(track.first_picture, picture, origin) > (0.8 if there else 0.95)
 
 
-def _hand_back(track: Track, seen: float, small: np.ndarray, picture: np.ndarray) -> Track:
-    "A track in the first place of `track`, with its id. `track` itself becomes an arrival."
-    first = Detection(track.label, track.origin, track.confidence)
-    stayed = Track(first, seen, colours_of(small, first.box), picture)
+def _hand_back(track: Track, seen: float, small: np.ndarray, picture: np.ndarray) -> list[Track]:
+    "In place of `track`: one in its first place with its id, and a tentative one where it is now."
+    stayed, walker = (
+        Track(Detection(track.label, box, track.confidence), seen, colours_of(small, box), picture)
+        for box in (track.origin, track.box)
+    )
     stayed.id, stayed.since, stayed.moved, stayed.verified = track.id, track.since, track.since, True
-    track.id, track.since, track.withheld = 0, track.moved, True
-    return stayed
+    return [stayed, walker]
 
 # %% ../../../nbs/vision/tracking/02_tracker.ipynb #a0109e7f
 def _enough_hits(track: Track) -> bool:
@@ -209,7 +211,7 @@ def _keep(track: Track, others: Sequence[Track], seen: float, picture: np.ndarra
         return True
     return track.parked_vehicle and age < 60 and end_same(track.picture, picture, track.box)
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #0d3fa1d2
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #e0c847b4
 _START = 0.5  # What is detected within these first seconds has not arrived
 
 
@@ -229,8 +231,8 @@ def _sighted(track: Track, seen: float, before: np.ndarray, image: np.ndarray) -
 def _part_of(track: Track, other: Track) -> bool:
     "Whether `track` is a second box on a vehicle or an object that is known."
     small, large = sorted([area(track.box), area(other.box)])
-    nested = shared(track.box, other.box) > 0.8 * small and small > 0.15 * large
-    return nested and bool(other.id) and track.label not in ALIVE and similar_labels(track.label, other.label)
+    part = nested(track.box, other.box) and small > 0.15 * large
+    return part and bool(other.id) and track.label not in ALIVE and similar_labels(track.label, other.label)
 
 
 class Tracker:
@@ -277,8 +279,8 @@ class Tracker:
             self.tracks += [track for track in searched if track not in self.tracks]
             for track in searched:
                 if _left_behind(track, self.tracks, found, picture):
-                    self.tracks = [x for x in self.tracks if x.id or iou(x.box, track.origin) < 0.3]
-                    self.tracks.append(_hand_back(track, seen, small, picture))
+                    rest = [x for x in self.tracks if x is not track and (x.id or iou(x.box, track.origin) < 0.3)]
+                    self.tracks = rest + _hand_back(track, seen, small, picture)
             if area(region) == 1:
                 self._verify()
             self._confirm(seen, picture)
@@ -301,7 +303,7 @@ class Tracker:
                 track.last_evidence -= seconds
 
     def _boxes(self) -> dict[int, Box]:
-        return {track.id: track.box for track in self.tracks if track.id and track.visible}
+        return {track.id: track.box for track in self.tracks if track.id and (track.visible or track.parked)}
 
     def _verify(self) -> None:
         self.tracks = [track for track in self.tracks if track.verified or not track.misses]

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['VEHICLES', 'ALIVE', 'MOVERS', 'crop', 'similarity', 'mostly_same', 'end_same', 'BackgroundHistory', 'similar_labels',
-           'at_edge', 'colours_of', 'found_again', 'Track']
+           'at_edge', 'nested', 'colours_of', 'found_again', 'Track']
 
 # %% ../../../nbs/vision/tracking/01_tracks.ipynb #86f0673b
 import math
@@ -107,7 +107,7 @@ class BackgroundHistory:
             differed.append(differs)
         return any(part and sum(part) >= len(part) / 2 for part in (differed[-4:], differed))
 
-# %% ../../../nbs/vision/tracking/01_tracks.ipynb #b137ef12
+# %% ../../../nbs/vision/tracking/01_tracks.ipynb #12136063
 VEHICLES = {"car", "truck", "bus"}
 _FOUR_LEGGED = {"cat", "dog", "horse", "sheep", "cow", "bear"}
 ALIVE = _FOUR_LEGGED | {"person", "bird"}
@@ -123,6 +123,11 @@ def similar_labels(a: str, b: str) -> bool:
 def at_edge(box: Box) -> bool:
     "Whether the frame may cut `box` off."
     return min(box[:2]) < 0.02 or max(box[2:]) > 0.98
+
+
+def nested(a: Box, b: Box) -> bool:
+    "Whether one box lies within the other, or nearly."
+    return shared(a, b) > 0.8 * min(area(a), area(b))
 
 
 def colours_of(small: np.ndarray, box: Box) -> np.ndarray:
@@ -163,14 +168,14 @@ def found_again(before: np.ndarray, after: np.ndarray, box: Box) -> Box | None:
     dx, dy = (x + column * step - left) / after.shape[1], (y + row * step - top) / after.shape[0]
     return (box[0] + dx, box[1] + dy, box[2] + dx, box[3] + dy) if fit > 0.5 and patch.std() > 2 else None
 
-# %% ../../../nbs/vision/tracking/01_tracks.ipynb #b10eff48
+# %% ../../../nbs/vision/tracking/01_tracks.ipynb #713573fe
 class Track:
     "One thing's detections. Its times are on the `seen` clock."
 
     def __init__(self, found: Detection, seen: float, colours: np.ndarray, picture: np.ndarray) -> None:
         self.id, self.arrived = 0, False  # It gets a number when it is confirmed
         self.verified = found.label == "person" or extent(found.box) < 0.1  # Else it must be found in a whole frame
-        self.withheld = False  # It is known to have arrived, but is not confirmed yet
+        self.withheld = False  # It has arrived, but a person overlaps it, so it is not confirmed yet
         self.likeness = 0.0  # Of its place to its `picture`, when that was last compared
         self.undecided = False  # It is too early to tell whether it has arrived, so it is not confirmed yet
         self.label, self.box, self.origin, self.colours = found.label, found.box, found.box, colours
@@ -192,7 +197,8 @@ class Track:
         self.box, self.located = box, seen
 
     def hit(self, found: Detection, seen: float, colours: np.ndarray, picture: np.ndarray) -> None:
-        stays = self.parked and iou(self.spot, found.box) < 0.6 and mostly_same(self.picture, picture, self.spot)
+        stays = self.parked and iou(self.spot, found.box) < 0.6 and nested(self.spot, found.box)
+        stays = stays and any(same(self.picture, picture, self.spot) for same in (mostly_same, end_same))
         self.off_course = not stays and seen - self.last_hit < 0.5 and iou(self.predict(seen), found.box) < 0.5
         self.move(self.box if stays else found.box, seen)
         self.confidence, self.last_hit, self.last_evidence = found.confidence, seen, seen
