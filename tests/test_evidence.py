@@ -1,5 +1,6 @@
 """Arrivals and departures need evidence: drawn scenes that have none, and some that have."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import cv2
@@ -9,10 +10,12 @@ from fakes import PERSON_APPEARS, Storyboard, scene, thing
 from stories import Run
 from test_vision_pipeline import HEIGHT, WIDTH, car, person, play, story, texture, walk
 
+from llmcam import Camera, Frames
 from llmcam.agents.watch.conditions import condition
 from llmcam.agents.watch.observations import Observer
 from llmcam.agents.watch.questions import Confirmed
 from llmcam.agents.watch.triggers import CameraTrigger
+from llmcam.vision.sources.source import Video
 from llmcam.vision.stabiliser import shifted_back
 
 CARS = [{"event": event, "labels": ["car"]} for event in ("appears", "leaves")]
@@ -112,6 +115,16 @@ def test_a_car_that_the_detector_loses_stays_through_any_weather_and_a_visitor_i
     assert all(scene.usable and scene.moved is None for scene in scenes)
 
 
+def test_rain_does_not_keep_a_walker_who_has_gone():
+    def streaks(t, image):
+        for x, y in np.random.default_rng(round(5 * t)).integers(0, (WIDTH, HEIGHT), (120, 2)).tolist():
+            cv2.line(image, (x, y), (x + 4, y + 25), (255, 255, 255), 2)
+        return image
+
+    scenes, _ = play(14, lambda t: [far(walk(t, 1, 0, 8, 0.5))] * (1 < t < 8), streaks)
+    assert story(scenes) == "+person -person" and not scenes[58].things
+
+
 def smeared(image):
     return np.vstack([image[:100], image[100:101].repeat(HEIGHT - 100, 0)])
 
@@ -198,3 +211,30 @@ def test_someone_far_away_is_asked_about_again_when_they_come_near():
         while asked:
             asked.pop().hear(t >= 30)
     assert hits == [32]
+
+
+def watched(clip, seconds, effect, *triggers):
+    video = Video(clip)
+    frames = (effect(n / 5, video.read(n / 5).copy()) for n in range(5 * seconds))
+    with closing(video), Camera(Frames(frames, fps=5, live=False), realtime=False) as camera:
+        return Run(iter(camera.step, None), *triggers)
+
+
+@pytest.mark.full
+def test_real_visits_are_told_once_through_lost_packets(footage):
+    def lossy(t, image):
+        image[150:] = image[150] if 3 <= t % 7 < 4.5 else (0, 135, 0) if t % 7 > 6.5 else image[150:]
+        return image
+
+    run = watched(footage / "entry.mp4", 49, lossy, PERSON_APPEARS, {"event": "leaves", "labels": ["person"]})
+    assert [" left" in alert.message for alert in run.alerts] == [False, True, False, True] and not run.notices
+
+
+@pytest.mark.full
+def test_real_parked_cars_stay_parked_while_the_camera_patrols(footage):
+    def turning(t, image):
+        x = 380 - round(600 * patrol(t))
+        return image[:288, x : x + 384]
+
+    run = watched(footage / "square.mp4", 20, turning, *CARS)
+    assert not run.alerts and [state for _, state in run.notices] == ["moved"]

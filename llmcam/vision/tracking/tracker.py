@@ -160,7 +160,7 @@ def _behind_person(track: Track, others: Sequence[Track]) -> bool:
         return False
     return any(other.label == "person" and other.visible and shared(other.box, track.box) for other in others)
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #9dbf85a7
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #56482234
 def _step(low: float, high: float, start: float, end: float) -> float:
     "The least move that puts the span from `low` to `high` within that from `start` to `end`, or around it."
     return sorted([start - low, 0.0, end - high])[1]
@@ -173,7 +173,7 @@ def _follow(track: Track, others: Sequence[Track], moving: Sequence[Box], seen: 
     box, taken = track.predict(seen), [x.box for x in others if not (x.misses or x.parked)]
     near = [x for x in moving if shared(x, box) or shared(x, track.box)]
     patches = [x for x in near if all(shared(x, other) < 0.3 * min(area(x), area(other)) for other in taken)]
-    if not patches:
+    if not patches or sum(not any(shared(x, other.box) for other in others) for x in moving) > 5:
         return False
     (left, top), (right, bottom) = np.min(patches, 0)[:2].tolist(), np.max(patches, 0)[2:].tolist()
     if not 0.3 < area(patch := (left, top, right, bottom)) / area(box) < 6 or at_edge(patch):

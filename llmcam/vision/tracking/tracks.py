@@ -64,7 +64,13 @@ def _differs(box: Box, then: np.ndarray, now: np.ndarray, before: list[Box], pre
     # Where the background is less alike, as after a switch to infrared, less is asked of the place
     return place < min(0.8, max(0.5, 0.85 * background))
 
-# %% ../../../nbs/vision/tracking/01_tracks.ipynb #9d063b1c
+# %% ../../../nbs/vision/tracking/01_tracks.ipynb #37afbd38
+VEHICLES = {"car", "truck", "bus"}
+_FOUR_LEGGED = {"cat", "dog", "horse", "sheep", "cow", "bear"}
+ALIVE = _FOUR_LEGGED | {"person", "bird"}
+MOVERS = VEHICLES | ALIVE | {"bicycle", "motorcycle", "train"}
+
+
 def _occluded(box: Box, then: Box, now: Box | None) -> bool:
     "Whether a thing that was at `then` covered `box`, and has moved or gone since."
     return shared(then, box) > 0.25 * area(box) and (now is None or iou(then, now) < 0.8)
@@ -107,11 +113,7 @@ class BackgroundHistory:
             differed.append(differs)
         return any(part and sum(part) >= len(part) / 2 for part in (differed[-4:], differed))
 
-# %% ../../../nbs/vision/tracking/01_tracks.ipynb #12136063
-VEHICLES = {"car", "truck", "bus"}
-_FOUR_LEGGED = {"cat", "dog", "horse", "sheep", "cow", "bear"}
-ALIVE = _FOUR_LEGGED | {"person", "bird"}
-MOVERS = VEHICLES | ALIVE | {"bicycle", "motorcycle", "train"}
+# %% ../../../nbs/vision/tracking/01_tracks.ipynb #84855f2f
 _CONFUSED = [VEHICLES, _FOUR_LEGGED, {"bicycle", "motorcycle"}]  # Labels that detectors confuse
 
 
