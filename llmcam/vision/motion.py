@@ -40,7 +40,7 @@ def _boxes(mask: np.ndarray) -> list[Box]:
         if cv2.countNonZero(mask[y : y + h, x : x + w]) >= 4
     ]
 
-# %% ../../nbs/vision/07_motion.ipynb #7bf2e520
+# %% ../../nbs/vision/07_motion.ipynb #90320318
 def _in_margin(box: Box) -> bool:
     return box[3] - box[1] < 0.11 and (box[3] < 0.16 or box[1] > 0.84)
 
@@ -63,7 +63,7 @@ class MotionDetector:
         boxes = _boxes(mask)
         self.moving = [box for box in boxes if not _in_margin(box) or self._travels(box)]
         self._last, self._before = picture, boxes
-        self._stale += 5 if boxes or resumed else 1
+        self._stale += 5 if self.moving or resumed else 1
 
     def _travels(self, box: Box) -> bool:
         height, width = self._activity.shape
