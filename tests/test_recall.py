@@ -368,6 +368,7 @@ def test_what_is_forgotten_is_gone_from_every_answer(home, tmp_path, arguments):
         for memory in old[0], *journal().find(kinds=["reflection"]):
             Member(assistant.workspace).write_day(assistant.journal, memory.time.date())
         page = TestClient(api(assistant))
+        page.post("/api/chat", json={"message": '["list_alerts", {}]'})
 
         def everything():
             told = [page.get(f"/api/{route}").text for route in ("chat", "notifications")]

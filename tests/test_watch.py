@@ -15,7 +15,7 @@ def test_an_alert_costs_one_call_with_a_prompt_that_does_not_grow(serve_model):
     assert (stopped.notifications, stopped.llm_calls, server.rejected) == (1000, 1001, [])
     tenth, last = (re.sub(r"\d+|\w+day", "0", json.dumps(server.requests[n])) for n in (10, 1000))
     assert tenth == last
-    assert len(json.dumps(server.requests[1000])) / 3 < 1850  # JSON takes over three characters a token
+    assert len(json.dumps(server.requests[1000])) / 3 < 4096 / 2  # Half a small context, at three characters a token
 
 
 def test_a_sub_agent_passes_changes_its_trigger_notifies_and_stops(serve_model):

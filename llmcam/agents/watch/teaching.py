@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['teach', 'examples', 'delete_examples']
 
-# %% ../../../nbs/agents/watch/17_teaching.ipynb #a271f584
+# %% ../../../nbs/agents/watch/17_teaching.ipynb #6172bdd0
 import json
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -38,20 +39,26 @@ from ...vision.sharing import borrow
 from ...vision.tracking.tracks import MOVERS
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/watch/17_teaching.ipynb #8eac5fb8
+# %% ../../../nbs/agents/watch/17_teaching.ipynb #1096bf15
+def _polled(read: Callable[[], list[sqlite3.Row]], seconds: float) -> list[sqlite3.Row]:
+    "The rows that `read` gives, as soon as there are any."
+    deadline = time.monotonic() + seconds
+    while not (rows := read()) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return rows
+
+
 def _crops_of(store: Store, alert: str) -> list[sqlite3.Row]:
     "The crops of the one thing that an alert was about."
-    found = store.rows("SELECT posted, report FROM messages WHERE id = ? AND type = 'notification'", storable(alert))
-    if not found:
+    stored = "SELECT posted, report FROM messages WHERE id = ? AND type = 'notification'"
+    if not (found := _polled(lambda: store.rows(stored, storable(alert)), 2)):  # A watch shows it just before that.
         raise LLMCamError(f"There is no alert {clipped(alert, 40)!r}. `llmcam history --json` lists their ids.")
     if (things := len(json.loads(found[0]["report"]).get("things", ()))) != 1:
         raise LLMCamError(f"That alert is about {things or 'no'} things. Teach from one that is about a single thing.")
     sql = "SELECT crops.* FROM alert_tracks JOIN crops USING (track) WHERE alert = ? ORDER BY t"
-    deadline = time.monotonic() + 4 * (found[0]["posted"] > utc(datetime.now(UTC) - timedelta(seconds=10)))
-    while all(row["early"] for row in store.rows(sql, alert)) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    rows = store.rows(sql, alert)
-    return [row for row in rows if not row["early"]] or rows
+    fresh = found[0]["posted"] > utc(datetime.now(UTC) - timedelta(seconds=10))
+    good = _polled(lambda: [row for row in store.rows(sql, alert) if not row["early"]], 4 * fresh)
+    return good or store.rows(sql, alert)
 
 # %% ../../../nbs/agents/watch/17_teaching.ipynb #dcf27231
 _OTHERS = 8
