@@ -56,7 +56,7 @@ class _Forward(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         _send(self.pipe, "warning", record.getMessage())
 
-# %% ../../../nbs/llm/local/01_worker.ipynb #0d67d134
+# %% ../../../nbs/llm/local/01_worker.ipynb #9a63969a
 def _serve() -> None:
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
@@ -78,7 +78,8 @@ def _serve() -> None:
                 result = getattr(subject, name)(*arguments)
             _send(answers, "result", result, number)
         except Exception as error:
-            _send(answers, "error", one_line(error, 400), number)
+            with contextlib.suppress(OSError):  # The parent may have ended.
+                _send(answers, "error", one_line(error, 400), number)
 
 # %% ../../../nbs/llm/local/01_worker.ipynb #65ac9865
 _START = "import sys; sys.path[:] = sys.argv[1:]; from llmcam.llm.local.worker import _serve; _serve()"
