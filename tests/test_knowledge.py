@@ -354,6 +354,4 @@ def test_the_embedded_model_files_finds_and_corrects(tmp_path, monkeypatch):
     score = runpy.run_path(str(BENCHMARKS / "knowledge.py"))["score"]
     right, _ = score(BENCHMARKS / "data" / "knowledge_tuning.jsonl", tmp_path, "local")
     assert right["other facts kept"] == right["new fact there"] == 10
-    if right["articles"] < 10:
-        pytest.xfail(f"the model writes no usable titles and keywords; {right['first']} searches of 10 are right")
-    assert right["first"] >= 8
+    assert right["articles"] == 10 and right["first"] >= 8
