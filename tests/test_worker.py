@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cv2
 import psutil
 import pytest
 
@@ -164,3 +165,8 @@ def test_preparing_downloads_nothing(monkeypatch):
         if thread.name == "llmcam loading":
             thread.join(60)
     assert not fetched
+
+
+def test_it_starts_while_opencv_is_being_imported(monkeypatch):
+    monkeypatch.syspath_prepend(Path(cv2.__file__).parent)
+    assert Worker("builtins:str", "door").call("upper") == "DOOR"

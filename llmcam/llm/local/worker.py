@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Worker', 'SharedWorker']
 
-# %% ../../../nbs/llm/local/01_worker.ipynb #40be597c
+# %% ../../../nbs/llm/local/01_worker.ipynb #02a9b315
 import contextlib
 import itertools
 import logging
@@ -19,6 +19,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 from ...base.errors import one_line
@@ -56,7 +57,7 @@ class _Forward(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         _send(self.pipe, "warning", record.getMessage())
 
-# %% ../../../nbs/llm/local/01_worker.ipynb #9a63969a
+# %% ../../../nbs/llm/local/01_worker.ipynb #7638a191
 def _serve() -> None:
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
@@ -78,8 +79,7 @@ def _serve() -> None:
                 result = getattr(subject, name)(*arguments)
             _send(answers, "result", result, number)
         except Exception as error:
-            with contextlib.suppress(OSError):  # The parent may have ended.
-                _send(answers, "error", one_line(error, 400), number)
+            _send(answers, "error", one_line(error, 400), number)
 
 # %% ../../../nbs/llm/local/01_worker.ipynb #65ac9865
 _START = "import sys; sys.path[:] = sys.argv[1:]; from llmcam.llm.local.worker import _serve; _serve()"
@@ -92,7 +92,7 @@ def _end(process: subprocess.Popen) -> None:
         process.wait(10)
         process.stdin.close()
 
-# %% ../../../nbs/llm/local/01_worker.ipynb #e72b5c1e
+# %% ../../../nbs/llm/local/01_worker.ipynb #b0954915
 class Worker:
     "An object in a process of low priority. One thread at a time may use it."
 
@@ -101,7 +101,9 @@ class Worker:
         maker: str,  # What makes the object, as "module:name"
         *arguments: Any,
     ):
-        command, pipe = [sys.executable, "-c", _START, *map(str, sys.path)], subprocess.PIPE
+        # While another thread imports OpenCV, that package's own folder is on the path, where it hides `typing`.
+        path = [str(folder) for folder in sys.path if not Path(folder, "__init__.py").is_file()]
+        command, pipe = [sys.executable, "-c", _START, *path], subprocess.PIPE
         flags = getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)  # Windows has no niceness.
         env = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ}  # Gigabytes load sooner in large pages.
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, creationflags=flags)
