@@ -33,13 +33,12 @@ export async function attempt(box, action) {
   write(error, "");
   try {
     await action();
-    await refresh();
   } catch (failure) {
     write(error, failure.message);
     error.scrollIntoView({ block: "nearest" });
-    refresh();
   }
-  box.ariaBusy = "false";
+  box.ariaBusy = "false"; // Before the page changes, or a click on a button that has just appeared would be lost
+  await refresh();
 }
 
 export function onSubmit(form, action, box = form) {
