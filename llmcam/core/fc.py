@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['current_turn', 'form_msg', 'form_msgs', 'print_msgs', 'run_tool', 'Turn', 'complete']
 
-# %% ../../nbs/core/03_fc.ipynb #18460a6d
+# %% ../../nbs/core/03_fc.ipynb #0c4db216
 import dataclasses
 import json
 import math
@@ -21,7 +21,7 @@ from pydantic_core import to_jsonable_python
 
 from ..base.background import in_background
 from ..base.errors import LLMCamError, one_line, suggest
-from ..base.redaction import redact
+from ..base.redaction import redact, safe_text
 from .fn_to_schema import ArgumentError, Tool, as_tools
 from ..llm.choose import choose_model
 from ..llm.model import Call, Failure, Message, Model, text_of
@@ -69,7 +69,7 @@ def run_tool(
         raise RuntimeError(f"{tool.name} ended with {error!r}")  # Its `sys.exit()` ends the tool, and not its caller
     return outcome.result()
 
-# %% ../../nbs/core/03_fc.ipynb #df613a2f
+# %% ../../nbs/core/03_fc.ipynb #1bc5af14
 def _plain(value: Any) -> Any:
     "A stand-in for a `value` that JSON has no form for."
     if isinstance(value, bytes | bytearray):
@@ -87,7 +87,7 @@ def _as_text(result: Any, limit: int) -> str:
         text = result if isinstance(result, str) else json.dumps(result, default=_plain, ensure_ascii=False)
     except (TypeError, ValueError, RecursionError):
         text = str(result)
-    text = redact(text).encode(errors="replace").decode()
+    text = safe_text(text)
     note = f"… [cut from {len(text)} characters]"
     return text if len(text) <= limit else (text[: max(limit - len(note), 0)] + note)[:limit]
 

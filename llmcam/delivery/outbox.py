@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Outbox', 'outbox']
 
-# %% ../../nbs/delivery/07_outbox.ipynb #1b54be7a
+# %% ../../nbs/delivery/07_outbox.ipynb #ac246907
 import logging
 import sqlite3
 import threading
@@ -18,7 +18,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ..base.errors import LLMCamError
-from ..base.redaction import redact
+from ..base.redaction import redact, safe_text
 from ..base.settings import config, home
 from ..base.store import Store, StoreError
 from ..base.words import clipped
@@ -124,7 +124,7 @@ def _flush(queue: SendQueue, sender: Sender, timeout: float, watch: str | None) 
             return [clipped(redact(str(job)), 600) for job in jobs]
         time.sleep(0.02 + len(jobs) / 2000)
 
-# %% ../../nbs/delivery/07_outbox.ipynb #9c033dd7
+# %% ../../nbs/delivery/07_outbox.ipynb #ee4f244f
 class Outbox:
     "Delivers the messages of one data folder."
 
@@ -153,7 +153,7 @@ class Outbox:
         if isinstance(report, Notification) and callback.key in self._sender.callbacks:
             deliveries.append(callback)
         id = report.id if isinstance(report, Notification) else uuid.uuid4().hex
-        camera = redact(camera).encode(errors="replace").decode()
+        camera = safe_text(camera)
         message = StoredMessage(id, datetime.now(UTC), watch, camera, report, tuple(deliveries))
         try:
             with self.store.transaction() as db:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Turn', 'Busy', 'Transcript']
 
-# %% ../../../nbs/agents/chat/13_transcript.ipynb #9c65e4e0
+# %% ../../../nbs/agents/chat/13_transcript.ipynb #64490085
 import json
 import os
 import threading
@@ -19,7 +19,7 @@ from typing import Any
 from .assistant import Assistant
 from ...base.background import in_background
 from ...base.errors import LLMCamError, one_line
-from ...base.redaction import redact
+from ...base.redaction import safe_text
 from ...base.store import Store
 from ...core.reading import checked
 from ...llm.model import Message, calls_in
@@ -42,7 +42,7 @@ def _pictures(assistant: Assistant, turn: Sequence[Message]) -> Iterator[str]:
                         path = save_snapshot(annotate(scene))
                         yield path.rename(path.with_name(f"chat-{path.name}")).name
 
-# %% ../../../nbs/agents/chat/13_transcript.ipynb #6e7d126e
+# %% ../../../nbs/agents/chat/13_transcript.ipynb #1fbe756d
 @dataclass(frozen=True)
 class Turn:
     "A message and its outcome. With neither a reply nor a failure, it still waits."
@@ -54,17 +54,13 @@ class Turn:
     pictures: list[str]  # Files in the snapshots folder
 
 
-def _safe(text: str) -> str:
-    return redact(text).encode(errors="replace").decode()
-
-
 def _safe_json(messages: Sequence[Message]) -> str:
     def safe(fields: dict[str, Any]) -> dict[str, Any]:
-        return {key: _safe(value) if isinstance(value, str) else value for key, value in fields.items()}
+        return {key: safe_text(value) if isinstance(value, str) else value for key, value in fields.items()}
 
     return json.dumps(json.loads(json.dumps(messages, default=str), object_hook=safe))
 
-# %% ../../../nbs/agents/chat/13_transcript.ipynb #3320dbe5
+# %% ../../../nbs/agents/chat/13_transcript.ipynb #a8b932e1
 _KEPT, _WAITING = 100, 4  # Turns
 
 
@@ -96,7 +92,7 @@ class Transcript:
             if len(earlier) >= _WAITING:
                 raise Busy(f"{_WAITING} messages are waiting for the model. Send this one when it has answered.")
             with self._store.transaction() as db:
-                id = db.execute("INSERT INTO turns(said) VALUES (?)", (_safe(message),)).lastrowid or 0
+                id = db.execute("INSERT INTO turns(said) VALUES (?)", (safe_text(message),)).lastrowid or 0
                 db.execute("DELETE FROM turns WHERE id <= ?", (id - _KEPT,))
             self._waiting = [*earlier, in_background("llmcam chat", lambda: self._answer(id, message, earlier))]
             return self._waiting[-1]
@@ -107,12 +103,12 @@ class Transcript:
             reply = self._assistant(message)
         except Exception as error:
             failure = str(error) if isinstance(error, LLMCamError) else one_line(error)
-            self._store.rows("UPDATE turns SET failure = ? WHERE id = ?", _safe(failure), id)
+            self._store.rows("UPDATE turns SET failure = ? WHERE id = ?", safe_text(failure), id)
             raise
         messages = self._assistant.messages
         turn = messages[max((at for at, each in enumerate(messages) if each["role"] == "user"), default=0) :]
         pictures = json.dumps(list(dict.fromkeys(_pictures(self._assistant, turn)))[:_PICTURES])
         sql = "UPDATE turns SET reply = ?, messages = ?, pictures = ? WHERE id = ?"
         reply = reply.replace(f"{self._store.folder / 'snapshots'}{os.sep}", "")  # The page shows no path
-        self._store.rows(sql, _safe(reply), _safe_json(turn), pictures, id)
+        self._store.rows(sql, safe_text(reply), _safe_json(turn), pictures, id)
         return reply

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TreeAgent']
 
-# %% ../../../nbs/agents/trees/03_agent.ipynb #8d648e62
+# %% ../../../nbs/agents/trees/03_agent.ipynb #e0dcffd8
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ from ..watch.grounding import Grounding
 from ..watch.monitor import Monitor
 from ..watch.triggers import CameraPlan, CameraTrigger
 from ...base.errors import LLMCamError
-from ...base.redaction import redact
+from ...base.redaction import safe_text
 from ...base.settings import config
 from ...base.words import clipped, counted, listed
 from ...core.budget import Budget, Meter
@@ -141,7 +141,7 @@ class _TreeRunner:
         for queue in self._queues.values():
             queue.events.clear()
 
-# %% ../../../nbs/agents/trees/03_agent.ipynb #c03439e5
+# %% ../../../nbs/agents/trees/03_agent.ipynb #1bf8ead0
 def _notification(
     words: str, event: Event | None, unchecked: bool, monitor: Monitor, scene: Scene | None
 ) -> Notification:
@@ -152,7 +152,7 @@ def _notification(
             f"In view: {in_view(scene) if scene else 'unknown'} ({monitor.camera.name}, {now.astimezone():%H:%M:%S})."
         )
         event = Event(t, now, CameraTrigger.model_validate({"event": "changes"}), view, scene and Evidence(scene))
-    words = clipped(redact(words).encode(errors="replace").decode(), 1000)
+    words = clipped(safe_text(words), 1000)
     message = words if event.text in words else f"{words} {event.text}".strip()
     return alert(replace(event, unchecked=unchecked), message, why)
 

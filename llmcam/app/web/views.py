@@ -7,7 +7,7 @@ __all__ = ['shown', 'Problem', 'Answer', 'picture_address', 'ChatMessage', 'Came
            'ApprovalView', 'ThingView', 'AlertView', 'ExampleView', 'MatchView', 'Matches', 'ArticleView', 'Accepted',
            'Found']
 
-# %% ../../../nbs/app/web/02_views.ipynb #264b8ec7
+# %% ../../../nbs/app/web/02_views.ipynb #ef23c12a
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,7 +24,7 @@ from ...agents.chat.transcript import Turn
 from ...agents.watch.search import Match
 from ...agents.watch.watch import Watch
 from ...base.errors import LLMCamError
-from ...base.redaction import redact
+from ...base.redaction import safe_text
 from ...base.store import Store
 from ...base.words import one
 from ...core.approval import Question
@@ -34,10 +34,10 @@ from ...memory.knowledge.articles import Article
 from ...vision.embedding.crops import camera_key
 from ...vision.embedding.examples import Example
 
-# %% ../../../nbs/app/web/02_views.ipynb #5b4f6f88
+# %% ../../../nbs/app/web/02_views.ipynb #d8b470b4
 def shown(text: object) -> str:
     "`text` without passwords, and fit to be sent as UTF-8."
-    return redact(str(text)).encode(errors="replace").decode()
+    return safe_text(str(text))
 
 
 _Text = Annotated[str, BeforeValidator(shown)]

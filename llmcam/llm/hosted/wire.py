@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['read_reply', 'wire_message', 'read_error', 'read_response', 'write_request']
 
-# %% ../../../nbs/llm/hosted/01_wire.ipynb #086ff743
+# %% ../../../nbs/llm/hosted/01_wire.ipynb #3924db73
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...base.redaction import redact
+from ...base.redaction import safe_text
 from ..model import Call, Message, ModelError, Reply, Schema, text_of
 
 # %% ../../../nbs/llm/hosted/01_wire.ipynb #ab40d6c3
@@ -83,32 +83,28 @@ def read_reply(
     costs = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
     return Reply(content, tuple(unique), *costs, reasoning=str(message.get("reasoning_content") or ""))
 
-# %% ../../../nbs/llm/hosted/01_wire.ipynb #f008271f
-def _sendable(text: str) -> str:
-    return redact(text).encode(errors="replace").decode()  # Half an emoji has no form in UTF-8
-
-
+# %% ../../../nbs/llm/hosted/01_wire.ipynb #464bf6b8
 def _repaired(call: Mapping[str, Any]) -> dict[str, Any]:
-    name, arguments = call["function"]["name"], _sendable(call["function"]["arguments"])
+    name, arguments = call["function"]["name"], safe_text(call["function"]["arguments"])
     function = {
         "name": re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64],
         "arguments": arguments if isinstance(_loads(arguments), dict) else "{}",
     }
     return {key: call[key] for key in ("id", "type", "extra_content") if key in call} | {"function": function}
 
-# %% ../../../nbs/llm/hosted/01_wire.ipynb #c05caf86
+# %% ../../../nbs/llm/hosted/01_wire.ipynb #a412077a
 def wire_message(message: Message) -> Message:
     "`message` as any server accepts it."
     sent = {key: message[key] for key in ("role", "name", "tool_call_id") if message.get(key)}
     content = message.get("content") or ""
     if isinstance(content, str):
-        sent["content"] = _sendable(content)
+        sent["content"] = safe_text(content)
     else:
-        sent["content"] = [{**part, "text": _sendable(part["text"])} if "text" in part else part for part in content]
+        sent["content"] = [{**part, "text": safe_text(part["text"])} if "text" in part else part for part in content]
     if calls := message.get("tool_calls"):
         sent |= {"content": sent["content"] or None, "tool_calls": [_repaired(call) for call in calls]}
         if thought := message.get("reasoning_content"):  # DeepSeek refuses to go on without it.
-            sent["reasoning_content"] = _sendable(thought)
+            sent["reasoning_content"] = safe_text(thought)
     return sent
 
 # %% ../../../nbs/llm/hosted/01_wire.ipynb #2a68595d
