@@ -111,7 +111,12 @@ def _part(name: str) -> Zone | None:
     ]
     return PARTS.get(" ".join(words)) or PARTS.get(" ".join([*words, "half"]))
 
-# %% ../../../nbs/agents/watch/02_grounding.ipynb #09c75236
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #adae77c9
+_EXAMPLES = """The arguments for "any boat that leaves": {"triggers": [{"event": "leaves", "labels": ["boat"]}]}
+For "a horse that lingers for 2 minutes, five alerts are enough": \
+{"triggers": [{"event": "stays", "labels": ["horse"], "seconds": 120}], "max_notifications": 5}"""
+
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #d5d75bef
 class Grounding(Domain):
     "What one camera can be asked about."
 
@@ -144,7 +149,8 @@ class Grounding(Domain):
 
     def facts(self) -> list[str]:
         labels = clipped(f"The detector's labels: {', '.join(self.vocabulary.labels)}.", 900)
-        return [labels, "A camera cannot hear, and knows only taught names.", *self.zone_facts(), *self._taught()]
+        limits = "A camera cannot hear, and knows only taught names."
+        return [labels, limits, *self.zone_facts(), *self._taught(), _EXAMPLES]
 
     def head(self, replaces: Plan | None = None) -> list[str]:
         usual = {"person", "toothbrush"} <= set(labels := self.vocabulary.labels)  # The model knows COCO's labels.
