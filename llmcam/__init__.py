@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from llmcam.vision.camera import Camera  # noqa: F401
     from llmcam.vision.sources.feeds import Frames  # noqa: F401
 
-# %% ../nbs/00_package.ipynb #370eee03
+# %% ../nbs/00_package.ipynb #6f997572
 _all_ = [
     "watch",
     "resume",
@@ -58,6 +58,8 @@ _all_ = [
     "call",
     "LLMCamError",
 ]
+
+# %% ../nbs/00_package.ipynb #c3cc7108
 _HOMES = {
     "watch": "agents.watch.start",
     "resume": "agents.watch.start",
@@ -81,7 +83,7 @@ _HOMES = {
     "LLMCamError": "base.errors",
 }
 
-
+# %% ../nbs/00_package.ipynb #47053998
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'llmcam' has no attribute {name!r}")

@@ -89,7 +89,7 @@ def _absolute_paths(settings: Config, folder: Path) -> Config:
     work = settings.work.model_copy(update={"shared": [path(text) for text in settings.work.shared]})
     return settings.model_copy(update={"cameras": settings.cameras | cameras, "models": models, "work": work})
 
-# %% ../../nbs/base/06_settings.ipynb #5e5fbb24
+# %% ../../nbs/base/06_settings.ipynb #a6bc62ea
 def _channel_url(channel: str, channels: Mapping[str, str]) -> str:
     if channel in channels or "://" in channel:
         return channels.get(channel, channel)
@@ -97,7 +97,7 @@ def _channel_url(channel: str, channels: Mapping[str, str]) -> str:
     hint = suggest(channel, channels) if channels else advice
     raise LLMCamError(f"The channel {quoted(channel)} is unknown. {hint}")
 
-
+# %% ../../nbs/base/06_settings.ipynb #56e022e8
 def _remember_secrets(settings: Config) -> None:
     channels = [*settings.channels.values(), *(url for url in settings.notify if "://" in url)]
     for url in [*channels, settings.models.base_url or "", *(str(c.source) for c in settings.cameras.values())]:
@@ -129,16 +129,8 @@ def _parse(data: bytes, path: Path) -> Config:
         problem = str(error)
     raise LLMCamError(redact(f"{path}: {problem}"))
 
-# %% ../../nbs/base/06_settings.ipynb #4557433a
+# %% ../../nbs/base/06_settings.ipynb #387df2c2
 _parsed = functools.lru_cache(maxsize=4)(_parse)
-_VARIABLES = {
-    "language": "LLMCAM_MODEL",
-    "vision": "LLMCAM_VISION_MODEL",
-    "weights": "LLMCAM_WEIGHTS",
-    "base_url": "OPENAI_BASE_URL",
-    "api_key": "OPENAI_API_KEY",
-    "cluster": "LLMCAM_CLUSTER",
-}
 
 
 def config_path() -> Path:
@@ -159,6 +151,16 @@ def config() -> Config:
     except OSError as error:
         raise LLMCamError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
 
+# %% ../../nbs/base/06_settings.ipynb #256d9752
+_VARIABLES = {
+    "language": "LLMCAM_MODEL",
+    "vision": "LLMCAM_VISION_MODEL",
+    "weights": "LLMCAM_WEIGHTS",
+    "base_url": "OPENAI_BASE_URL",
+    "api_key": "OPENAI_API_KEY",
+    "cluster": "LLMCAM_CLUSTER",
+}
+
 
 def setting(
     name: str,  # `language`, `vision`, `weights`, `base_url`, `api_key` or `cluster`
@@ -168,7 +170,7 @@ def setting(
         return value
     return getattr(config() if name == "cluster" else config().models, name) or None
 
-
+# %% ../../nbs/base/06_settings.ipynb #d4d986f2
 def mqtt_settings() -> Mqtt | None:
     "The file's `[mqtt]`, if it has one, with the environment's password and the certificate's whole path."
     if not (mqtt := config().mqtt):
@@ -177,7 +179,7 @@ def mqtt_settings() -> Mqtt | None:
     file = mqtt.certificate and str(config_path().parent / os.path.expanduser(mqtt.certificate))  # noqa: PTH111
     return mqtt.model_copy(update={"password": password, "certificate": file, "tls": mqtt.tls or bool(file)})
 
-
+# %% ../../nbs/base/06_settings.ipynb #972beff7
 def channel_urls(
     channels: Iterable[str] | None = None,  # Names or URLs; by default LLMCAM_NOTIFY's, or else the file's
 ) -> list[str]:

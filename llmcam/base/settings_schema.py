@@ -16,12 +16,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from .errors import suggest
 from .redaction import redact
 
-# %% ../../nbs/base/05_settings_schema.ipynb #0d73375d
+# %% ../../nbs/base/05_settings_schema.ipynb #39db6218
 def quoted(name: str) -> str:
     "`name` in quotes, if it is safe to show."
     return repr(redact(name)) if re.fullmatch(r"[\w -]{1,24}", name) else "(not shown)"
 
-
+# %% ../../nbs/base/05_settings_schema.ipynb #3c7df31d
 class _Table(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True, hide_input_in_errors=True)
 
@@ -38,7 +38,7 @@ class _Table(BaseModel):
             raise ValueError(f"The key {quoted(key)} is unknown. {suggest(key.lower(), cls.model_fields)}")
         return table
 
-# %% ../../nbs/base/05_settings_schema.ipynb #56848205
+# %% ../../nbs/base/05_settings_schema.ipynb #1d6fbfc0
 def _text(value: str) -> str:
     if re.search(r"[\x00-\x1f]", value):
         raise ValueError("It holds a control character. Put a Windows path in 'single quotes'.")
@@ -50,7 +50,7 @@ def _source(value: Any) -> str | int:
         raise ValueError("A source is a webcam's number, or a URL, file or folder in quotes.")
     return int(text) if text.isdecimal() else text
 
-
+# %% ../../nbs/base/05_settings_schema.ipynb #bd01c377
 def _points(value: Any) -> list[tuple[float, float]]:
     pairs = isinstance(value, list) and all(isinstance(point, list | tuple) and len(point) == 2 for point in value)
     fractions = pairs and all(type(v) in (int, float) and 0 <= v <= 1 for point in value for v in point)
@@ -58,7 +58,7 @@ def _points(value: Any) -> list[tuple[float, float]]:
         raise ValueError("A zone is 2 to 100 points [x, y], as fractions of the frame from 0 to 1.")
     return [(float(x), float(y)) for x, y in value]
 
-
+# %% ../../nbs/base/05_settings_schema.ipynb #16dc1bca
 def _rotate(degrees: int) -> int:
     if degrees % 90:
         raise ValueError("It should be 90, 180 or 270: the degrees to turn the picture, clockwise.")
@@ -71,7 +71,7 @@ def _aspect(value: Any) -> float:
         raise ValueError('It should be the width and the height in quotes, such as "16:9".')
     return ratio
 
-
+# %% ../../nbs/base/05_settings_schema.ipynb #e308aefc
 def _name(name: str) -> str:
     if name in ("notify", "max_watches", "cluster", "camera_folders"):
         raise ValueError("It belongs at the top of the file, above the first [table].")
@@ -85,13 +85,13 @@ def _url(value: str) -> str:
         raise ValueError('A channel is an Apprise URL, such as "ntfy://my-topic".')
     return value
 
-
+# %% ../../nbs/base/05_settings_schema.ipynb #8fab4e71
 _Text = Annotated[str, AfterValidator(_text)]
 _Texts = Annotated[list[_Text], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 _Count = Annotated[int, Field(gt=0)]
 _Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-# %% ../../nbs/base/05_settings_schema.ipynb #1dbb3307
+# %% ../../nbs/base/05_settings_schema.ipynb #df52a517
 class CameraConfig(_Table):
     "A camera, its zones by name, and how to read it."
 
@@ -107,7 +107,7 @@ class CameraConfig(_Table):
 
     __str__ = __repr__
 
-
+# %% ../../nbs/base/05_settings_schema.ipynb #82529039
 class Models(_Table):
     "Which models to use, and where a hosted one is."
 
@@ -130,7 +130,7 @@ class _Snapshots(_Table):
     megabytes: _Amount = 1000
     clips: bool = True
 
-# %% ../../nbs/base/05_settings_schema.ipynb #b9e87c50
+# %% ../../nbs/base/05_settings_schema.ipynb #61eb0f90
 def _host(value: str) -> str:
     if not re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*|[\da-fA-F]*(:[\da-fA-F]*){2,7}", value):
         raise ValueError('It should be a name or address alone, such as "10.0.0.2". The port has its own key.')
@@ -145,7 +145,7 @@ def _topic(value: str) -> str:
 
 _Topic = Annotated[str, AfterValidator(_topic)]
 
-
+# %% ../../nbs/base/05_settings_schema.ipynb #883b14a7
 class StateTopic(_Table):
     "The topic that feeds a state."
 
@@ -170,7 +170,7 @@ class Mqtt(_Table):
     discovery: _Topic = "homeassistant"  # And Home Assistant's
     states: dict[str, _StateTopic] = {}
 
-# %% ../../nbs/base/05_settings_schema.ipynb #173afe10
+# %% ../../nbs/base/05_settings_schema.ipynb #7eb25932
 def _hour(value: Any) -> str:
     text = f"{value:%H:%M}" if isinstance(value, time) else str(value).strip()
     if not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d|off", text):
@@ -186,7 +186,7 @@ class Work(_Table):
     energy: _Count = 300  # Model calls a day
     shared: _Texts = []
 
-
+# %% ../../nbs/base/05_settings_schema.ipynb #d7382edd
 _Camera = Annotated[CameraConfig, BeforeValidator(lambda v: v if isinstance(v, dict | CameraConfig) else {"source": v})]
 _Name = Annotated[str, AfterValidator(_name)]
 

@@ -60,7 +60,7 @@ class StoredState:
     def __str__(self) -> str:
         return (self.value or "unknown") + (f" until {self.until.astimezone():%a %d %b %H:%M}" if self.until else "")
 
-# %% ../../nbs/base/12_states.ipynb #abea52af
+# %% ../../nbs/base/12_states.ipynb #4b41315c
 def _read(db: sqlite3.Connection, store: Store) -> dict[str, StoredState]:
     found = {"presence": StoredState("home", dict.fromkeys(PRESENCE, 0))}
     for name, value, known, until, afterwards, source in db.execute("SELECT * FROM states ORDER BY name").fetchall():
@@ -73,7 +73,7 @@ def _read(db: sqlite3.Connection, store: Store) -> dict[str, StoredState]:
             state.value = None
     return found
 
-
+# %% ../../nbs/base/12_states.ipynb #c46c058a
 def read_states(timeout: float = 10) -> dict[str, StoredState]:
     "All states, by name. `presence` is always among them."
     with (store := Store(timeout=timeout)).connection() as db:
@@ -101,7 +101,7 @@ def _end(until: datetime | str | None) -> str | None:
         raise LLMCamError(f"{end:%Y-%m-%d %H:%M} is past, or too far off. Give a time that is still to come.")
     return utc(end)
 
-# %% ../../nbs/base/12_states.ipynb #f6822331
+# %% ../../nbs/base/12_states.ipynb #d2ffa911
 _MAX_STATES = 200
 
 
@@ -126,7 +126,7 @@ def feed_state(
         row = name, value, json.dumps(state.known), end, before, source
         db.execute("REPLACE INTO states VALUES (?, ?, ?, ?, ?, ?)", row)
 
-
+# %% ../../nbs/base/12_states.ipynb #8964204c
 def set_state(
     name: str,
     value: str | None,  # None or "unknown" forgets it

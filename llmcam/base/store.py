@@ -20,8 +20,8 @@ from typing import Any
 from .errors import LLMCamError
 from .settings import home
 
-# %% ../../nbs/base/07_store.ipynb #41d7c16f
-_MIGRATIONS = {
+# %% ../../nbs/base/07_store.ipynb #c32fc064
+_MIGRATIONS: dict[str, tuple[str, ...]] = {
     "watches and their messages": (
         """CREATE TABLE watches(id TEXT PRIMARY KEY, created TEXT NOT NULL, request TEXT NOT NULL, camera TEXT NOT NULL,
             spec TEXT NOT NULL, progress TEXT NOT NULL, sent INTEGER NOT NULL DEFAULT 0, ended TEXT)""",
@@ -34,6 +34,10 @@ _MIGRATIONS = {
             delivered TEXT, PRIMARY KEY(message, channel))""",
         "CREATE INDEX deliveries_waiting ON deliveries(channel, message) WHERE delivered IS NULL",
     ),
+}
+
+# %% ../../nbs/base/07_store.ipynb #4bf91968
+_MIGRATIONS |= {
     "the journal": (
         "CREATE TABLE texts(id INTEGER PRIMARY KEY AUTOINCREMENT, text TEXT NOT NULL UNIQUE, importance INTEGER)",
         "CREATE VIRTUAL TABLE words USING fts5(text, content=texts, content_rowid=id, tokenize='porter unicode61')",
@@ -52,6 +56,10 @@ _MIGRATIONS = {
             until TEXT NOT NULL, blind INTEGER NOT NULL, lasting INTEGER NOT NULL, in_view TEXT NOT NULL,
             recording TEXT, reached REAL NOT NULL)""",
     ),
+}
+
+# %% ../../nbs/base/07_store.ipynb #1277f261
+_MIGRATIONS |= {
     "watch numbers, waiting events and the user's words": (
         "CREATE TABLE numbers(number INTEGER PRIMARY KEY AUTOINCREMENT, watch TEXT UNIQUE)",
         """CREATE TABLE events(id TEXT NOT NULL UNIQUE, watch TEXT NOT NULL REFERENCES watches ON DELETE CASCADE,
@@ -63,6 +71,10 @@ _MIGRATIONS = {
                 AS quoted FROM texts WHERE id = text_id AND text LIKE 'The user said: "%')
             WHERE json_valid(quoted)) WHERE kind = 'conversation'""",
     ),
+}
+
+# %% ../../nbs/base/07_store.ipynb #c0122395
+_MIGRATIONS |= {
     "states, second looks, and what the page keeps": (
         """CREATE TABLE states(name TEXT PRIMARY KEY, value TEXT, known TEXT NOT NULL, until TEXT, afterwards TEXT,
             source TEXT)""",
@@ -84,7 +96,7 @@ _MIGRATIONS = {
     ),
 }
 
-
+# %% ../../nbs/base/07_store.ipynb #fc00e83e
 def utc(time: datetime | None = None) -> str:
     "`time`, or the present, as the store writes it."
     return (time or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="microseconds")
@@ -119,11 +131,7 @@ _CAUSES = {
 def _unusable(path: Path, error: OSError) -> StoreError:
     return StoreError(f"Cannot use {path}: {error.strerror}. Make room, or set LLMCAM_HOME to a writable folder.")
 
-# %% ../../nbs/base/07_store.ipynb #c11ec23a
-_lock = threading.RLock()
-_held: dict[Path, tuple[int, dict[int, "Claim"]]] = {}  # For each file, its descriptor and the claims on it
-
-
+# %% ../../nbs/base/07_store.ipynb #6be28eee
 def _lock_byte(descriptor: int, offset: int, lock: bool, shared: bool = False) -> None:
     if sys.platform == "win32":
         import msvcrt
@@ -135,6 +143,10 @@ def _lock_byte(descriptor: int, offset: int, lock: bool, shared: bool = False) -
 
         kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         fcntl.lockf(descriptor, kind | fcntl.LOCK_NB if lock else fcntl.LOCK_UN, 1, offset)
+
+# %% ../../nbs/base/07_store.ipynb #06ded859
+_lock = threading.RLock()
+_held: dict[Path, tuple[int, dict[int, "Claim"]]] = {}  # For each file, its descriptor and the claims on it
 
 
 class Claim:

@@ -16,7 +16,7 @@ from dateutil.relativedelta import relativedelta
 from .errors import LLMCamError
 from .words import clipped
 
-# %% ../../nbs/base/11_times.ipynb #6c652c68
+# %% ../../nbs/base/11_times.ipynb #335d7ed6
 _SMALL = """one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen
 eighteen nineteen"""
 _NUMBERS = {word: n for n, word in enumerate(_SMALL.split(), 1)} | {"a": 1, "an": 1, "couple": 2, "few": 3}
@@ -40,7 +40,7 @@ def _plain(text: str) -> str:
         text = re.sub(old, new, text)
     return text
 
-
+# %% ../../nbs/base/11_times.ipynb #9a27be98
 def _unreadable(text: str, kind: str, forms: str) -> LLMCamError:
     return LLMCamError(f"Cannot read {clipped(text, 60)!r} as {kind}. Write it like {forms}.")
 
@@ -58,7 +58,7 @@ def duration(text: str) -> float:
     amounts = re.findall(_AMOUNT, words)
     return sum(float(n) * size for n, said in amounts for unit, size in _UNITS.items() if re.fullmatch(unit, said))
 
-# %% ../../nbs/base/11_times.ipynb #cbc0e4df
+# %% ../../nbs/base/11_times.ipynb #df13d71f
 _CLOCK = r"(half past |quarter past |quarter to )?(\d\d?)(?:[:.h]([0-5]\d))?(?::[0-5]\d)?([ap]m)?"
 _OFFSETS = {None: 0, "half past ": 30, "quarter past ": 15, "quarter to ": -15}
 
@@ -71,7 +71,7 @@ def _hour(words: str) -> float:
     hour = int(found[2]) % 12 + 12 * (found[4] == "pm") if found[4] else int(found[2])
     return hour + (int(found[3] or 0) + _OFFSETS[found[1]]) / 60
 
-
+# %% ../../nbs/base/11_times.ipynb #306d72e1
 def clock(text: str) -> str:
     "A time of day such as '7pm' or '19:00', as HH:MM."
     with suppress(ValueError):
@@ -79,7 +79,7 @@ def clock(text: str) -> str:
             return "{:02}:{:02}".format(*divmod(round(60 * _hour(words)) % 1440, 60))
     raise _unreadable(text, "a time of day", "7pm, 7:30am or 19:00")
 
-# %% ../../nbs/base/11_times.ipynb #96a82aad
+# %% ../../nbs/base/11_times.ipynb #e5706ea4
 _WEEK = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 _WEEKDAY = r"(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?"
 _GROUPS = {"weekdays?": "mon-fri", "weekends?": "sat-sun", "days?|daily": "mon-sun"}
@@ -96,7 +96,7 @@ def _week(words: str) -> set[int]:
         days |= {(first + n) % 7 for n in range((last - first) % 7 + 1)}
     return days
 
-
+# %% ../../nbs/base/11_times.ipynb #34ae87dd
 def weekdays(text: str) -> list[str]:
     "The days in a text such as 'sat sun' or 'mon-fri not wed', in the order of the week."
     wanted, *unwanted = re.split(r"\b(?:but not|not|except)\b", _plain(text))
@@ -124,17 +124,17 @@ def _dates(words: str, near: date) -> list[date]:
                 dates.add(day)
     return sorted(dates)
 
-# %% ../../nbs/base/11_times.ipynb #69bd720a
-_DAY = timedelta(days=1)
-_FROM_TODAY = {"day before yesterday": -2, "yesterday": -1, "today": 0, "tomorrow": 1, "day after tomorrow": 2}
-_STEPS = {"last": -1, "this": 0, "next": 1}
-
-
+# %% ../../nbs/base/11_times.ipynb #ce8cc973
 def _shifted(start: datetime, length: str, sign: int) -> datetime:
     "`length` after `start`, or before it. Whole months follow the calendar."
     if months := re.fullmatch(r"(\d+) months?", length):
         return start + relativedelta(months=sign * int(months[1]))
     return start + timedelta(seconds=sign * duration(length))
+
+# %% ../../nbs/base/11_times.ipynb #59f531a4
+_DAY = timedelta(days=1)
+_FROM_TODAY = {"day before yesterday": -2, "yesterday": -1, "today": 0, "tomorrow": 1, "day after tomorrow": 2}
+_STEPS = {"last": -1, "this": 0, "next": 1}
 
 
 def _days(words: str, today: date, near: date) -> list[tuple[date, int]]:
@@ -165,7 +165,7 @@ def _days(words: str, today: date, near: date) -> list[tuple[date, int]]:
     repeated = re.match("every |each |daily", words)
     return [(day, 1) for day in around if _WEEK[day.weekday()] in weekdays(words)] if repeated else []
 
-# %% ../../nbs/base/11_times.ipynb #abec5504
+# %% ../../nbs/base/11_times.ipynb #b5d784ea
 PARTS = {"morning": (6, 12), "afternoon": (12, 18), "evening": (18, 24), "night": (18, 30)}
 _TO = r" (?:to|until|till|through|and) | ?- ?|/(?=\d{4}-)"
 
@@ -181,6 +181,11 @@ def _readings(words: str, part: str | None) -> list[float]:
         return [min([*hours, hours[0] + 24], key=lambda each: abs(each - sum(PARTS[part]) / 2))]
     return [each for each in hours if each >= 6 or not either]
 
+# %% ../../nbs/base/11_times.ipynb #8ae0a197
+def _ends(words: str) -> list[float]:
+    "The hours that the end of a range may mean. The shortest range wins, so '10pm to 2' ends in the night."
+    return [_hour(words), _hour(words) + 12] if re.fullmatch(r"[1-9]([:.]\d\d)?|1[0-2]", words) else [_hour(words)]
+
 
 def _hours(words: str, part: str | None = None) -> list[tuple[float, float]]:
     first, last = PARTS[part] if part else (0, 24)
@@ -194,11 +199,6 @@ def _hours(words: str, part: str | None = None) -> list[tuple[float, float]]:
         pairs = [(start, start + ((end - start) % 24 or 24)) for start in starts for end in _ends(ends[1])]
         return [min(pairs, key=lambda pair: pair[1] - pair[0])]
     return [(hour, hour) for hour in _readings(words, part)]
-
-
-def _ends(words: str) -> list[float]:
-    "The hours that the end of a range may mean. The shortest range wins, so '10pm to 2' ends in the night."
-    return [_hour(words), _hour(words) + 12] if re.fullmatch(r"[1-9]([:.]\d\d)?|1[0-2]", words) else [_hour(words)]
 
 # %% ../../nbs/base/11_times.ipynb #e87e5624
 Interval = tuple[datetime, datetime]
@@ -229,7 +229,7 @@ def _nearest(words: str, now: datetime, near: datetime, future: bool) -> Interva
                 return next((one for one in reversed(found) if one[0] <= near), found[0])
     return None
 
-# %% ../../nbs/base/11_times.ipynb #c526783e
+# %% ../../nbs/base/11_times.ipynb #45c13da0
 def _from_now(words: str, now: datetime, future: bool) -> Interval | None:
     words = re.sub(r"(the last|the next|past|last(?= hour| minute)) (?=[a-z]+$)", r"\1 1 ", words)
     lead = r"(?:(?:in|for|over|during|within) )?(?:the )?(last|past|previous|next)|in|for|within"
@@ -241,7 +241,7 @@ def _from_now(words: str, now: datetime, future: bool) -> Interval | None:
         return (then := _shifted(now, found[1], -1)), then
     return None
 
-
+# %% ../../nbs/base/11_times.ipynb #41efdc0d
 def _interval(words: str, now: datetime, future: bool) -> Interval | None:
     if found := _from_now(words, now, future):
         return found
@@ -261,7 +261,7 @@ def _interval(words: str, now: datetime, future: bool) -> Interval | None:
             return start[0], end[1]
     return None
 
-
+# %% ../../nbs/base/11_times.ipynb #85a9a003
 def interval(
     text: str,
     now: datetime,

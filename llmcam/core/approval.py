@@ -16,7 +16,7 @@ from ..base.errors import LLMCamError
 from ..base.event_loops import synchronous
 from .fn_to_schema import Tool, as_tool
 
-# %% ../../nbs/core/15_approval.ipynb #b613455a
+# %% ../../nbs/core/15_approval.ipynb #c955c8c3
 Approver = Callable[[str, dict[str, Any]], bool | Awaitable[bool]]  # Gets the tool's name and arguments
 
 
@@ -33,7 +33,7 @@ class _Gate:
             raise LLMCamError(f"{self.tool.name} was not run: the user did not approve it.")
         return self.tool.call(*args, **arguments)
 
-
+# %% ../../nbs/core/15_approval.ipynb #8b724332
 def needs_approval(
     fn: Callable[..., Any] | Tool,
     approve: Approver | None = None,  # Returns True to allow one call; by default, the `Assistant`'s
@@ -42,7 +42,7 @@ def needs_approval(
     tool = as_tool(fn)
     return tool.replace(fn=_Gate(tool, approve))
 
-
+# %% ../../nbs/core/15_approval.ipynb #dcd42dfb
 def with_approver(tool: Tool, approve: Approver | None) -> Tool:
     "`tool`, asking `approve` if it needs approval and has nobody else to ask."
     return tool.replace(fn=replace(tool.fn, approve=tool.fn.approve or approve)) if isinstance(tool.fn, _Gate) else tool

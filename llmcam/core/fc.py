@@ -26,7 +26,7 @@ from .fn_to_schema import ArgumentError, Tool, as_tools
 from ..llm.choose import choose_model
 from ..llm.model import Call, Failure, Message, Model, text_of
 
-# %% ../../nbs/core/03_fc.ipynb #2c467d97
+# %% ../../nbs/core/03_fc.ipynb #068d3350
 def form_msg(
     role: str,  # "system", "user" or "assistant"
     content: str | list[dict[str, Any]],  # Text, or parts with text and pictures
@@ -39,7 +39,7 @@ def form_msgs(msgs: Iterable[tuple[str, str | list[dict[str, Any]]]]) -> list[Me
     "A conversation, from pairs of role and content."
     return [form_msg(role, content) for role, content in msgs]
 
-
+# %% ../../nbs/core/03_fc.ipynb #b387cd5b
 def print_msgs(messages: Iterable[Message]) -> None:
     "Print what the system, the user and the assistant said."
     for message in messages:
@@ -69,7 +69,7 @@ def run_tool(
         raise RuntimeError(f"{tool.name} ended with {error!r}")  # Its `sys.exit()` ends the tool, and not its caller
     return outcome.result()
 
-# %% ../../nbs/core/03_fc.ipynb #1bc5af14
+# %% ../../nbs/core/03_fc.ipynb #a1d8228d
 def _plain(value: Any) -> Any:
     "A stand-in for a `value` that JSON has no form for."
     if isinstance(value, bytes | bytearray):
@@ -81,7 +81,7 @@ def _plain(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return str(value) if isinstance(value, Iterator) else to_jsonable_python(value, fallback=str)
 
-
+# %% ../../nbs/core/03_fc.ipynb #e3d38051
 def _as_text(result: Any, limit: int) -> str:
     try:
         text = result if isinstance(result, str) else json.dumps(result, default=_plain, ensure_ascii=False)
@@ -103,7 +103,7 @@ class Turn:
 
 current_turn: ContextVar[Turn | None] = ContextVar("current_turn", default=None)
 
-# %% ../../nbs/core/03_fc.ipynb #11bdde53
+# %% ../../nbs/core/03_fc.ipynb #07447936
 def _parse(arguments: str) -> dict[str, Any]:
     try:
         parsed = json.loads(arguments.strip() or "{}", strict=False)
@@ -113,7 +113,7 @@ def _parse(arguments: str) -> dict[str, Any]:
         raise ArgumentError("The arguments must be one JSON object, with a key for each parameter.")
     return parsed or {}
 
-
+# %% ../../nbs/core/03_fc.ipynb #5e187900
 class _Toolbox:
     "The tools of one `complete`, and its limits on them."
 

@@ -233,7 +233,7 @@ def function_schema(
             schema["properties"][p.name]["description"] = note
     return tool
 
-# %% ../../nbs/core/02_fn_to_schema.ipynb #f284d939
+# %% ../../nbs/core/02_fn_to_schema.ipynb #82bfac37
 def as_tool(tool: Mapping[str, Any] | Callable[..., Any]) -> Tool:
     "`tool` itself, or the tool made of a function."
     if isinstance(tool, Tool):
@@ -245,7 +245,7 @@ def as_tool(tool: Mapping[str, Any] | Callable[..., Any]) -> Tool:
         raise LLMCamError("A plain schema has no function to run. Pass the function itself, or function_schema(fn).")
     return function_schema(tool)
 
-
+# %% ../../nbs/core/02_fn_to_schema.ipynb #ea9db8d1
 def as_tools(tools: Iterable[Mapping[str, Any] | Callable[..., Any]] | None) -> list[Tool]:
     "Each of `tools` as a tool."
     if callable(tools) or isinstance(tools, Mapping | str) or not isinstance(tools, Iterable | None):

@@ -19,7 +19,7 @@ from .fn_to_schema import Tool, as_tools, function_schema
 from .reports import Stopped
 from ..llm.model import Message, Model, text_of
 
-# %% ../../nbs/core/14_notification.ipynb #8af1bf64
+# %% ../../nbs/core/14_notification.ipynb #44a4b3cb
 _NO_REQUEST = "There is no request. `messages` needs one like {'role': 'user', 'content': '...'}."
 
 
@@ -28,7 +28,7 @@ def _holds_request(messages: Any) -> bool:
         return False
     return any(message["role"] == "user" and text_of(message).strip() for message in messages)
 
-
+# %% ../../nbs/core/14_notification.ipynb #5dba488a
 class StreamThread(threading.Thread):
     "A sub-agent that runs a notification stream on a thread of its own."
 
@@ -63,7 +63,7 @@ class StreamThread(threading.Thread):
         if current_agent.get() is not self._agent:
             super().join(timeout)
 
-# %% ../../nbs/core/14_notification.ipynb #a194a195
+# %% ../../nbs/core/14_notification.ipynb #d61a8db3
 _started: list[StreamThread] = []
 _numbers = itertools.count(1)
 
@@ -80,7 +80,7 @@ class _Latest:
 
 stream_thread: Any = _Latest()
 
-
+# %% ../../nbs/core/14_notification.ipynb #9cd1fff2
 def default_stream_starter(tools: list, messages: list) -> StreamThread:
     "Start a sub-agent with `tools` on the request that ends `messages`."
     global stream_thread
@@ -106,7 +106,7 @@ def _conversation(retold: list[Message]) -> list[Message]:
             return list(messages)
     raise LLMCamError(_NO_REQUEST)
 
-# %% ../../nbs/core/14_notification.ipynb #648bb494
+# %% ../../nbs/core/14_notification.ipynb #10a03918
 def _print_notification(msg: str) -> None:
     "Send a notification to the user."
     print(msg)
@@ -115,7 +115,7 @@ def _print_notification(msg: str) -> None:
 def _in_role(role: str, fn: Callable[..., Any], schema: dict | None, name: str | None = None) -> Tool:
     return (function_schema(fn, name=name) if schema is None else Tool(schema, fn)).replace(role=role)
 
-
+# %% ../../nbs/core/14_notification.ipynb #ca904ff2
 def notification_stream_core(
     tools: list,  # The tools that the sub-agent may use
     messages: list,  # The conversation so far

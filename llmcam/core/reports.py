@@ -38,7 +38,7 @@ def _plain(value: Any) -> Any:
 
 Listener = Callable[[Report], None]
 
-# %% ../../nbs/core/05_reports.ipynb #496d46ac
+# %% ../../nbs/core/05_reports.ipynb #fdf39e52
 @dataclass(frozen=True)
 class Planned(Report):
     "How the request was read."
@@ -53,7 +53,7 @@ class Planned(Report):
     def __str__(self) -> str:
         return " ".join([self.plan.words(), *self.notes])
 
-
+# %% ../../nbs/core/05_reports.ipynb #9c4a28fc
 @dataclass(frozen=True)
 class Declined(Report):
     "Why the request cannot be watched, or a question back."
@@ -64,7 +64,7 @@ class Declined(Report):
     def __str__(self) -> str:
         return self.message
 
-# %% ../../nbs/core/05_reports.ipynb #8899f1d9
+# %% ../../nbs/core/05_reports.ipynb #eca1a898
 @dataclass(frozen=True)
 class Notification(Report):
     "An alert."
@@ -91,7 +91,7 @@ class Notification(Report):
         why, image = self.why and f"Why: {self.why}", picture(self.snapshot, 280) if self.snapshot else ""
         return card(self.message, aside(why), aside(when), image=image)
 
-
+# %% ../../nbs/core/05_reports.ipynb #5e042585
 @dataclass(frozen=True)
 class Passed(Report):
     "An event that the sub-agent chose not to send."
@@ -104,7 +104,7 @@ class Passed(Report):
     def __str__(self) -> str:
         return f"{self.event} Let pass: {self.reason}"
 
-# %% ../../nbs/core/05_reports.ipynb #8cb5c0cc
+# %% ../../nbs/core/05_reports.ipynb #97bda5ca
 State = Literal[
     "blind",
     "seeing",
@@ -135,7 +135,7 @@ class Status(Report):
     def __str__(self) -> str:
         return self.message
 
-
+# %% ../../nbs/core/05_reports.ipynb #bdb695a5
 @dataclass(frozen=True)
 class Stopped(Report):
     "Why the stream ended, and what it cost."

@@ -23,7 +23,7 @@ import typing_extensions
 
 from ..base.errors import LLMCamError, one_line
 
-# %% ../../nbs/core/01_signature.ipynb #d599c29b
+# %% ../../nbs/core/01_signature.ipynb #f0b67093
 def _layers(fn: Any) -> list[Any]:
     "`fn` and all that it wraps, outermost first."
     if isinstance(fn, functools.partial):
@@ -38,7 +38,7 @@ def _layers(fn: Any) -> list[Any]:
             return [fn]
     return [fn, *_layers(inner)]
 
-
+# %% ../../nbs/core/01_signature.ipynb #53fae118
 def name_of(fn: Callable[..., Any]) -> str:
     "The name that `fn` goes by."
     named = next(layer for layer in _layers(fn) if hasattr(layer, "__name__") or type(layer) is not functools.partial)
@@ -116,7 +116,7 @@ def _portable(hint: Any, twins: dict[Any, Any]) -> Any:
     origin = hint.__origin__
     return origin[new] if type(hint) is types.GenericAlias else hint.copy_with(new)
 
-# %% ../../nbs/core/01_signature.ipynb #7ae6354e
+# %% ../../nbs/core/01_signature.ipynb #95d75f02
 def open_parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:
     "The parameters of `fn` that no partial has bound."
     bound = {name for layer in _layers(fn) if isinstance(layer, functools.partial) for name in layer.keywords}
@@ -126,7 +126,7 @@ def open_parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:
     except (TypeError, ValueError):
         raise LLMCamError(f"The parameters of {name_of(fn)} cannot be read. Wrap it in a function.") from None
 
-
+# %% ../../nbs/core/01_signature.ipynb #0406b587
 def type_of(parameter: inspect.Parameter, fn: Callable[..., Any]) -> Any:
     "The type of one of `fn`'s parameters, ready for pydantic."
     if parameter.annotation is parameter.empty:

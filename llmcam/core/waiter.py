@@ -78,7 +78,20 @@ def screened(event: Event, conditions: Sequence[OnlyIf], sensor: Sensor) -> Even
             event = replace(event, text=f"{event.text} (Not checked that {only.words()}. {error})", unchecked=True)
     return event
 
-# %% ../../nbs/core/12_waiter.ipynb #25c17a50
+# %% ../../nbs/core/12_waiter.ipynb #d5509254
+def _first_end(
+    plan: Plan | None,
+    stop_at: tuple[datetime, str] | None,  # The moment that the plan's `stop_at` means, and its reason
+    t: float,
+    now: datetime,
+) -> tuple[float, str] | None:
+    "The seconds left until the plan's time is up, and the reason."
+    ends = [((stop_at[0] - now).total_seconds(), stop_at[1])] if stop_at else []
+    if plan and plan.duration:
+        ends.append(((plan.starts_in or 0) + plan.duration - t, f"the time is up after {span(plan.duration)}"))
+    return min(ends, default=None)
+
+# %% ../../nbs/core/12_waiter.ipynb #412c55ec
 class Waiter:
     "Checks a plan's triggers, and enforces its schedule, rate limit and deadline."
 
@@ -187,8 +200,9 @@ class Waiter:
     def facts(self) -> list[str]:
         "What code knows and the model should be told."
         t, now = self.sensor.now()
-        left = [span(max(0, round(seconds))) for seconds, _ in sorted(self._ends(t, now))[:1]]
-        return [f"It is {now.astimezone():%A %H:%M}.", *(f"Time left: {x}." for x in left), *self.sensor.facts()]
+        end = _first_end(self.plan, self._stop_at, t, now)
+        left = [f"Time left: {span(max(0, round(end[0])))}."] if end else []
+        return [f"It is {now.astimezone():%A %H:%M}.", *left, *self.sensor.facts()]
 
     def notice(self, state: State, message: str, name: str = "") -> None:
         "Tell the listener of a failure or a recovery, of the tool or step `name` if there is one."
@@ -204,15 +218,8 @@ class Waiter:
         self.closed = True
         self.queue.changed.set()
 
-    def _ends(self, t: float, now: datetime) -> list[tuple[float, str]]:
-        "The seconds left until each of the plan's ends, with its reason."
-        ends = [((self._stop_at[0] - now).total_seconds(), self._stop_at[1])] if self._stop_at else []
-        if (plan := self.plan) and plan.duration:
-            ends.append(((plan.starts_in or 0) + plan.duration - t, f"the time is up after {span(plan.duration)}"))
-        return ends
-
     def _in_time(self, t: float, now: datetime) -> bool:
-        if (first := min(self._ends(t, now), default=None)) and first[0] <= 0:
+        if (first := _first_end(self.plan, self._stop_at, t, now)) and first[0] <= 0:
             self.end(first[1])
         return not self.closed
 
