@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['current_agent', 'Agent']
 
-# %% ../../nbs/core/13_agent.ipynb #84f9ab1c
+# %% ../../nbs/core/13_agent.ipynb #821bc270
 import logging
 import threading
 import time
@@ -27,215 +27,13 @@ from .events import Event
 from .fc import complete, current_turn, form_msg, run_tool
 from .fn_to_schema import Tool, as_tools, function_schema
 from .plan import DAYS, no_looser
-from .prompts import LOOK, READ_OR_LOOK, Context, PromptBuilder, ShortPrompt, take_turn
+from .prompts import DECIDE, LOOK, READ_OR_LOOK, Context, PromptBuilder, ShortPrompt, take_turn
 from .reading import new_plan, planning_prompt, read_request, tool_choices, wait_for_tool
 from .reports import Declined, Listener, Passed, Report, Stopped, log_trouble
 from .waiter import Waiter
 from ..llm.choose import choose_model
 from ..llm.local.calls import parameters_of
 from ..llm.model import Failure, Message, Model, ModelError, Prompt, calls_in
-
-# %% ../../nbs/core/13_agent.ipynb #6b4b6351
-def _with_facts(tool: Tool, arguments: dict[str, Any], event: Event) -> dict[str, Any]:
-    properties, required = parameters_of(tool)
-    texts = [name for name, kind in properties.items() if kind.get("type", "string") == "string"]
-    if not texts:
-        return arguments
-    words = str(arguments.get(name := min(texts, key=lambda name: name not in required)) or "")
-    return arguments | {name: words if event.text in words else f"{clipped(words, 500)} {event.text}".strip()}
-
-# %% ../../nbs/core/13_agent.ipynb #1f4f1dfc
-class _Late(LLMCamError):
-    "A tool is still running at the wake's deadline."
-
-
-def _in_time(agent: "Agent", tool: Tool, /, *args: Any, **arguments: Any) -> Any:
-    if tool.role != "notify" and (earlier := agent.running.get(tool.name)) and not earlier.done():
-        raise LLMCamError(f"{tool.name} is still running from an earlier call, and was not run again.")
-    job = agent.running[tool.name] = in_background(f"tool {tool.name}", partial(tool.call, *args, **arguments))
-    deadline = agent.meter.deadline
-    if not wait([job], deadline and max(deadline - time.monotonic(), agent.patience / 4)).done:
-        raise _Late(f"{tool.name} gave no result in time. It may still take effect: do not repeat it.")
-    return agent.running.pop(tool.name, job).result()
-
-# %% ../../nbs/core/13_agent.ipynb #50531059
-def _notify(agent: "Agent", tool: Tool, /, *args: Any, **arguments: Any) -> str:
-    event = agent.event
-    if agent.closed or agent.fulfilled() or (event and "notify" in agent.decided):
-        return "Not sent: this was already notified, or the stream is over."
-    try:
-        _in_time(agent, tool, *args, **(_with_facts(tool, arguments, event) if event and not args else arguments))
-    except _Late:
-        agent.waiter.notice("tool_down", f"{tool.name} has not returned, so an alert may be missing.", tool.name)
-    agent.decided.add("notify")
-    agent.sent += 1
-    if event:
-        agent.waiter.queue.sent(event)
-    return "Sent."
-
-
-def _stop(agent: "Agent", tool: Tool, /, *args: Any, **arguments: Any) -> Any:
-    agent.end("the sub-agent decided that it is done")
-    return tool.call(*args, **arguments)
-
-# %% ../../nbs/core/13_agent.ipynb #fd4171d8
-def _let_pass(agent: "Agent", reason: str = "") -> str:
-    "Do not notify this time."
-    agent.decided.add("pass")
-    agent.excuse = reason or "The model judged that it is not what was asked for."
-    return "Let pass."
-
-
-def _wait_for(agent: "Agent", /, **fields: Any) -> str:
-    before, woken = agent.waiter.plan, agent.event is not None
-    plan = new_plan(agent.waiter.sensor.domain, fields, before)
-    planned = agent.waiter.arm(no_looser(plan, before) if woken and before else plan)
-    if planned.plan != before:  # To repeat the plan decides nothing.
-        agent.report(planned)
-        if woken:
-            agent.waiter.notice("plan_changed", f"The watch has changed its own plan: {planned}")
-        agent.decided.add("wait")
-    return str(planned)
-
-# %% ../../nbs/core/13_agent.ipynb #b8fa574d
-def _stop_stream() -> None:
-    "Stop monitoring for good."
-
-
-def _own_tools(agent: "Agent", given: Sequence[Tool]) -> list[Tool]:
-    if not any(tool.role == "stop" for tool in given):
-        given = [*given, function_schema(_stop_stream, name="stop_stream").replace(role="stop")]
-    wrappers = {"notify": _notify, "stop": _stop}
-    return [
-        *(tool.replace(fn=partial(wrappers.get(tool.role or "", _in_time), agent, tool)) for tool in given),
-        function_schema(partial(_let_pass, agent), name="let_pass").replace(role="decision"),
-        wait_for_tool(agent.waiter.sensor.domain.plan_type).replace(fn=partial(_wait_for, agent)),
-    ]
-
-# %% ../../nbs/core/13_agent.ipynb #3fe027da
-def _short_prompt(agent: "Agent", context: Context) -> ShortPrompt:
-    request, event, plan, tools = agent.prompts.request, agent.event, agent.waiter.plan, agent.waiter.tools
-    if event is None or plan is None:
-        return planning_prompt(request, agent.waiter.sensor.domain, tools)
-    more = [f"Note: {note}" for note in context.notes] + [f"Do: {', '.join(plan.actions)}"] * bool(plan.actions)
-    to_judge = more or event.doubtful or plan.condition or any(tool.name != event.trigger.tool for tool in tools)
-    head = ["Wake", f"Request: {request}", *more] if to_judge else ["Wake"]
-    return ShortPrompt(head, f"{DAYS[event.time.astimezone().weekday()].title()}: {event.text}", tool_choices(tools))
-
-# %% ../../nbs/core/13_agent.ipynb #a5bc8cba
-def _finish_actions(agent: "Agent", actions: Sequence[str], messages: list[Message]) -> None:
-    forgotten = set(actions) - {made.name for made, _ in calls_in(messages)}
-    for tool in (tool for tool in agent.tools if tool.name in forgotten):
-        again = [*messages[:2], form_msg("user", Prompt(f"The user has been notified. Now call {tool.name}."))]
-        with suppress(ModelError):  # The meter has reported it.
-            complete(again, [tool], model=agent.meter, max_steps=1)
-        messages += again[3:]
-        if not any(made.name == tool.name for made, _ in calls_in(again)):
-            agent.waiter.notice("tool_down", f"The alert went out, but the model did not call {tool.name}.", tool.name)
-
-# %% ../../nbs/core/13_agent.ipynb #0465c515
-def _report_failures(agent: "Agent", messages: Sequence[Message]) -> None:
-    results = {made.name: result for made, result in calls_in(messages)}
-    for name in (tool.name for tool in agent.tools if tool.role != "decision" and tool.name in results):
-        if not isinstance(result := results[name], Failure):
-            agent.failing.discard(name)
-        elif name not in agent.failing:
-            agent.failing.add(name)
-            agent.waiter.notice("tool_down", f"{name} failed: {result.reason}", name)
-
-# %% ../../nbs/core/13_agent.ipynb #9a4bda73
-def _looked_closer(messages: Sequence[Message], tools: Sequence[Tool], actions: Sequence[str]) -> bool:
-    calls, looking = calls_in(messages), {tool.name for tool in tools if tool.role in (None, "own")}
-    if any(isinstance(result, Failure) or made.name in actions for made, result in calls):
-        return False
-    return any(made.name in looking for made, _ in calls)
-
-# %% ../../nbs/core/13_agent.ipynb #054c4c4c
-def _turn(agent: "Agent", task: str, tools: Sequence[Tool]) -> str | None:
-    "Gives the model's last words, if they can stand as a reason to let the event pass."
-    event, plan = agent.event, agent.waiter.plan
-    context = agent.look_up(agent.prompts.request, event) if event else Context()
-    facts = [f"Plan: {plan.words()}"] if plan else []
-    facts += [f"Notifications sent: {agent.sent}.", *agent.waiter.facts(), *context.lines()]
-    messages = agent.prompts.build(facts, task, _short_prompt(agent, context))
-
-    def decided() -> bool:
-        return agent.over.is_set() or bool(agent.decided if event else agent.waiter.plan)
-
-    actions = plan.actions if plan else ()
-    try:
-        words = take_turn(messages, tools, agent.meter, decided, remind=event is not None)
-        if "notify" in agent.decided and not agent.closed:
-            _finish_actions(agent, actions, messages)
-    finally:
-        agent.prompts.remember(event.text if event else "", messages)
-        _report_failures(agent, messages)
-    return words if _looked_closer(messages, tools, actions) else None
-
-# %% ../../nbs/core/13_agent.ipynb #90d124c1
-def _send_unchecked(agent: "Agent", event: Event) -> None:
-    agent.event = event = replace(event, unchecked=True, text=f"{event.text} (Not checked by the model.)")
-    for tool in (tool for tool in agent.tools if tool.role == "notify"):
-        try:
-            run_tool(tool, _with_facts(tool, {}, event), 60)
-        except Exception as error:
-            agent.waiter.notice("tool_down", f"Could not send '{event.text}': {redact(one_line(error))}", tool.name)
-    for name in agent.waiter.plan.actions if agent.waiter.plan and not agent.closed else ():
-        agent.waiter.notice("tool_down", f"An alert went out unchecked, so {name} may not have been called.", name)
-
-# %% ../../nbs/core/13_agent.ipynb #81b0ea50
-def _settle(agent: "Agent", event: Event, words: str | None) -> None:
-    stopped, changed = "The sub-agent ended the watch." * agent.over.is_set(), "wait" in agent.decided
-    if reason := agent.excuse or stopped or "The sub-agent changed its plan." * changed or words:
-        agent.report(Passed(event.t, event.text, clipped(reason, 300)))
-    else:
-        _send_unchecked(agent, event)
-
-# %% ../../nbs/core/13_agent.ipynb #031e844e
-def _wake(agent: "Agent", event: Event) -> None:
-    roles = {event.trigger.tool: "own", "let_pass": "decision" if event.doubtful else "final"}
-    tools = [
-        t.replace(role=roles[t.name]) if t.name in roles and t.role in (None, "decision") else t for t in agent.tools
-    ]
-    agent.event, agent.excuse, words = event, "", None
-    waited = time.monotonic() - event.queued if agent.waiter.sensor.live else 0
-    with agent.meter.within(agent.patience - waited):
-        with suppress(ModelError):  # The meter has reported it.
-            words = _turn(agent, f"Event: {event.text}", tools)
-        if not ("notify" in agent.decided or agent.closed):
-            _settle(agent, event, words)
-    agent.event = None
-
-# %% ../../nbs/core/13_agent.ipynb #9fd7029d
-def _read(agent: "Agent") -> None:
-    waiter, over = agent.waiter, agent.over.is_set
-    reading = read_request(agent.prompts.request, waiter.sensor.domain, agent.meter, waiter.tools, cancelled=over)
-    if over():
-        return
-    if isinstance(reading, Declined):
-        agent.end("the request was declined")
-    else:
-        waiter.arm(reading.plan)
-    agent.report(reading)
-
-# %% ../../nbs/core/13_agent.ipynb #1e997e88
-def _work(agent: "Agent") -> None:
-    if agent.interval is not None:
-        _turn(agent, READ_OR_LOOK, agent.tools)
-    elif agent.waiter.plan is None:  # A resumed watch has one.
-        _read(agent)
-    while not agent.over.is_set():
-        agent.decided.clear()
-        if agent.fulfilled():
-            agent.end(f"{counted(agent.sent, 'notification')} sent, as asked")
-        elif agent.waiter.plan is None:
-            if not agent.over.wait(agent.interval):
-                with suppress(ModelError):  # The meter has reported it.
-                    _turn(agent, LOOK, agent.tools)
-        elif event := agent.waiter.next():
-            _wake(agent, event)
-        else:
-            agent.end(agent.waiter.ended or "it was stopped")
 
 # %% ../../nbs/core/13_agent.ipynb #1916bfef
 current_agent: ContextVar["Agent | None"] = ContextVar("current_agent", default=None)
@@ -316,3 +114,205 @@ class Agent:
         if current_agent.get() is not self:
             self.closed = True
             self._finished.set()
+
+# %% ../../nbs/core/13_agent.ipynb #6b4b6351
+def _with_facts(tool: Tool, arguments: dict[str, Any], event: Event) -> dict[str, Any]:
+    properties, required = parameters_of(tool)
+    texts = [name for name, kind in properties.items() if kind.get("type", "string") == "string"]
+    if not texts:
+        return arguments
+    words = str(arguments.get(name := min(texts, key=lambda name: name not in required)) or "")
+    return arguments | {name: words if event.text in words else f"{clipped(words, 500)} {event.text}".strip()}
+
+# %% ../../nbs/core/13_agent.ipynb #dfe0621a
+class _Late(LLMCamError):
+    "A tool is still running at the wake's deadline."
+
+
+def _in_time(agent: Agent, tool: Tool, /, *args: Any, **arguments: Any) -> Any:
+    if tool.role != "notify" and (earlier := agent.running.get(tool.name)) and not earlier.done():
+        raise LLMCamError(f"{tool.name} is still running from an earlier call, and was not run again.")
+    job = agent.running[tool.name] = in_background(f"tool {tool.name}", partial(tool.call, *args, **arguments))
+    deadline = agent.meter.deadline
+    if not wait([job], deadline and max(deadline - time.monotonic(), agent.patience / 4)).done:
+        raise _Late(f"{tool.name} gave no result in time. It may still take effect: do not repeat it.")
+    return agent.running.pop(tool.name, job).result()
+
+# %% ../../nbs/core/13_agent.ipynb #79a71a36
+def _notify(agent: Agent, tool: Tool, /, *args: Any, **arguments: Any) -> str:
+    event = agent.event
+    if agent.closed or agent.fulfilled() or (event and "notify" in agent.decided):
+        return "Not sent: this was already notified, or the stream is over."
+    try:
+        _in_time(agent, tool, *args, **(_with_facts(tool, arguments, event) if event and not args else arguments))
+    except _Late:
+        agent.waiter.notice("tool_down", f"{tool.name} has not returned, so an alert may be missing.", tool.name)
+    agent.decided.add("notify")
+    agent.sent += 1
+    if event:
+        agent.waiter.queue.sent(event)
+    return "Sent."
+
+
+def _stop(agent: Agent, tool: Tool, /, *args: Any, **arguments: Any) -> Any:
+    agent.end("the sub-agent decided that it is done")
+    return tool.call(*args, **arguments)
+
+# %% ../../nbs/core/13_agent.ipynb #d6ac30d5
+def _let_pass(agent: Agent, reason: str = "") -> str:
+    "Do not notify this time."
+    agent.decided.add("pass")
+    agent.excuse = reason or "The model judged that it is not what was asked for."
+    return "Let pass."
+
+# %% ../../nbs/core/13_agent.ipynb #e113840d
+def _wait_for(agent: Agent, /, **fields: Any) -> str:
+    before, woken = agent.waiter.plan, agent.event is not None
+    plan = new_plan(agent.waiter.sensor.domain, fields, before)
+    planned = agent.waiter.arm(no_looser(plan, before) if woken and before else plan)
+    if planned.plan != before:  # To repeat the plan decides nothing.
+        agent.report(planned)
+        if woken:
+            agent.waiter.notice("plan_changed", f"The watch has changed its own plan: {planned}")
+        agent.decided.add("wait")
+    return str(planned)
+
+# %% ../../nbs/core/13_agent.ipynb #e6b15ce8
+def _stop_stream() -> None:
+    "Stop monitoring for good."
+
+
+def _own_tools(agent: Agent, given: Sequence[Tool]) -> list[Tool]:
+    if not any(tool.role == "stop" for tool in given):
+        given = [*given, function_schema(_stop_stream, name="stop_stream").replace(role="stop")]
+    wrappers = {"notify": _notify, "stop": _stop}
+    return [
+        *(tool.replace(fn=partial(wrappers.get(tool.role or "", _in_time), agent, tool)) for tool in given),
+        function_schema(partial(_let_pass, agent), name="let_pass").replace(role="decision"),
+        wait_for_tool(agent.waiter.sensor.domain.plan_type).replace(fn=partial(_wait_for, agent)),
+    ]
+
+# %% ../../nbs/core/13_agent.ipynb #9d8381e4
+def _short_prompt(agent: Agent, context: Context) -> ShortPrompt:
+    request, event, plan, tools = agent.prompts.request, agent.event, agent.waiter.plan, agent.waiter.tools
+    if event is None or plan is None:
+        return planning_prompt(request, agent.waiter.sensor.domain, tools)
+    more = [f"Note: {note}" for note in context.notes] + [f"Do: {', '.join(plan.actions)}"] * bool(plan.actions)
+    to_judge = more or event.doubtful or plan.condition or any(tool.name != event.trigger.tool for tool in tools)
+    head = ["Wake", f"Request: {request}", *more] if to_judge else ["Wake"]
+    return ShortPrompt(head, f"{DAYS[event.time.astimezone().weekday()].title()}: {event.text}", tool_choices(tools))
+
+# %% ../../nbs/core/13_agent.ipynb #5ba9f73c
+def _finish_actions(agent: Agent, actions: Sequence[str], messages: list[Message]) -> None:
+    forgotten = set(actions) - {made.name for made, _ in calls_in(messages)}
+    for tool in (tool for tool in agent.tools if tool.name in forgotten):
+        again = [*messages[:2], form_msg("user", Prompt(f"The user has been notified. Now call {tool.name}."))]
+        with suppress(ModelError):  # The meter has reported it.
+            complete(again, [tool], model=agent.meter, max_steps=1)
+        messages += again[3:]
+        if not any(made.name == tool.name for made, _ in calls_in(again)):
+            agent.waiter.notice("tool_down", f"The alert went out, but the model did not call {tool.name}.", tool.name)
+
+# %% ../../nbs/core/13_agent.ipynb #098a1555
+def _report_failures(agent: Agent, messages: Sequence[Message]) -> None:
+    results = {made.name: result for made, result in calls_in(messages)}
+    for name in (tool.name for tool in agent.tools if tool.role != "decision" and tool.name in results):
+        if not isinstance(result := results[name], Failure):
+            agent.failing.discard(name)
+        elif name not in agent.failing:
+            agent.failing.add(name)
+            agent.waiter.notice("tool_down", f"{name} failed: {result.reason}", name)
+
+# %% ../../nbs/core/13_agent.ipynb #9a4bda73
+def _looked_closer(messages: Sequence[Message], tools: Sequence[Tool], actions: Sequence[str]) -> bool:
+    calls, looking = calls_in(messages), {tool.name for tool in tools if tool.role in (None, "own")}
+    if any(isinstance(result, Failure) or made.name in actions for made, result in calls):
+        return False
+    return any(made.name in looking for made, _ in calls)
+
+# %% ../../nbs/core/13_agent.ipynb #0beaacfb
+def _turn(agent: Agent, task: str, tools: Sequence[Tool]) -> str | None:
+    "Gives the model's last words, if they can stand as a reason to let the event pass."
+    event, plan = agent.event, agent.waiter.plan
+    context = agent.look_up(agent.prompts.request, event) if event else Context()
+    facts = [f"Plan: {plan.words()}"] if plan else []
+    facts += [f"Notifications sent: {agent.sent}.", *agent.waiter.facts(), *context.lines()]
+    messages = agent.prompts.build(facts, task, _short_prompt(agent, context))
+
+    def decided() -> bool:
+        return agent.over.is_set() or bool(agent.decided if event else agent.waiter.plan)
+
+    actions = plan.actions if plan else ()
+    try:
+        words = take_turn(messages, tools, agent.meter, decided, remind=event is not None)
+        if "notify" in agent.decided and not agent.closed:
+            _finish_actions(agent, actions, messages)
+    finally:
+        agent.prompts.remember(event.text if event else "", messages)
+        _report_failures(agent, messages)
+    return words if _looked_closer(messages, tools, actions) else None
+
+# %% ../../nbs/core/13_agent.ipynb #18df7755
+def _send_unchecked(agent: Agent, event: Event) -> None:
+    agent.event = event = replace(event, unchecked=True, text=f"{event.text} (Not checked by the model.)")
+    for tool in (tool for tool in agent.tools if tool.role == "notify"):
+        try:
+            run_tool(tool, _with_facts(tool, {}, event), 60)
+        except Exception as error:
+            agent.waiter.notice("tool_down", f"Could not send '{event.text}': {redact(one_line(error))}", tool.name)
+    for name in agent.waiter.plan.actions if agent.waiter.plan and not agent.closed else ():
+        agent.waiter.notice("tool_down", f"An alert went out unchecked, so {name} may not have been called.", name)
+
+# %% ../../nbs/core/13_agent.ipynb #dae4ce88
+def _settle(agent: Agent, event: Event, words: str | None) -> None:
+    stopped, changed = "The sub-agent ended the watch." * agent.over.is_set(), "wait" in agent.decided
+    if reason := agent.excuse or stopped or "The sub-agent changed its plan." * changed or words:
+        agent.report(Passed(event.t, event.text, clipped(reason, 300)))
+    else:
+        _send_unchecked(agent, event)
+
+# %% ../../nbs/core/13_agent.ipynb #46456853
+def _wake(agent: Agent, event: Event) -> None:
+    roles = {event.trigger.tool: "own", "let_pass": "decision" if event.doubtful else "final"}
+    tools = [
+        t.replace(role=roles[t.name]) if t.name in roles and t.role in (None, "decision") else t for t in agent.tools
+    ]
+    agent.event, agent.excuse, words = event, "", None
+    waited = time.monotonic() - event.queued if agent.waiter.sensor.live else 0
+    with agent.meter.within(agent.patience - waited):
+        with suppress(ModelError):  # The meter has reported it.
+            words = _turn(agent, f"Event: {event.text}\n{DECIDE}", tools)
+        if not ("notify" in agent.decided or agent.closed):
+            _settle(agent, event, words)
+    agent.event = None
+
+# %% ../../nbs/core/13_agent.ipynb #2c9016e7
+def _read(agent: Agent) -> None:
+    waiter, over = agent.waiter, agent.over.is_set
+    reading = read_request(agent.prompts.request, waiter.sensor.domain, agent.meter, waiter.tools, cancelled=over)
+    if over():
+        return
+    if isinstance(reading, Declined):
+        agent.end("the request was declined")
+    else:
+        waiter.arm(reading.plan)
+    agent.report(reading)
+
+# %% ../../nbs/core/13_agent.ipynb #dcdf9d98
+def _work(agent: Agent) -> None:
+    if agent.interval is not None:
+        _turn(agent, READ_OR_LOOK, agent.tools)
+    elif agent.waiter.plan is None:  # A resumed watch has one.
+        _read(agent)
+    while not agent.over.is_set():
+        agent.decided.clear()
+        if agent.fulfilled():
+            agent.end(f"{counted(agent.sent, 'notification')} sent, as asked")
+        elif agent.waiter.plan is None:
+            if not agent.over.wait(agent.interval):
+                with suppress(ModelError):  # The meter has reported it.
+                    _turn(agent, LOOK, agent.tools)
+        elif event := agent.waiter.next():
+            _wake(agent, event)
+        else:
+            agent.end(agent.waiter.ended or "it was stopped")
