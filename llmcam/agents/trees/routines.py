@@ -84,7 +84,7 @@ def _check_keys(root: Behaviour, given: Collection[str]) -> None:
                     f"[{node.name}] reads {key[1:]!r}, which no step writes. {suggest(key[1:], sorted(written))}"
                 )
 
-# %% ../../../nbs/agents/trees/04_routines.ipynb #6dc47be6
+# %% ../../../nbs/agents/trees/04_routines.ipynb #38ac6a5f
 def _move(client: Client, key: str, place: str) -> None:
     held = {Access.READ: client.read, Access.WRITE: client.write, Access.EXCLUSIVE_WRITE: client.exclusive}
     rights = [access for access, keys in held.items() if key in keys]
@@ -92,7 +92,7 @@ def _move(client: Client, key: str, place: str) -> None:
     for access in rights:
         client.register_key(key, access, remap_to=place)
 
-
+# %% ../../../nbs/agents/trees/04_routines.ipynb #528a86c1
 def _values_under(prefix: str) -> dict[str, Any]:
     "What the blackboard holds under `prefix`."
     stored = Blackboard.storage.copy()

@@ -52,7 +52,7 @@ class Condition:
         who = thing.name or f"A{one(label)[1:]}"
         return Hit(f"{who} {verb}{company}", (thing,))
 
-# %% ../../../nbs/agents/watch/04_conditions.ipynb #91de5bde
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #795ead58
 class _ComesOrGoes(Condition):
     def see(self, scene: Scene) -> Iterator[Hit]:
         came, went = self.presence.update(scene)
@@ -64,7 +64,7 @@ class _ComesOrGoes(Condition):
         for thing in things:
             yield self._about(thing, verb + (f", moving {trigger.direction}" if trigger.direction else ""))
 
-
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #cdbd7a0f
 class _Stays(Condition):
     _told: frozenset[int] = frozenset()
 
@@ -77,10 +77,7 @@ class _Stays(Condition):
                 self._told |= {thing.id}
                 yield self._about(thing, f"has stayed{self.trigger.place()} for {span(seconds)}")
 
-# %% ../../../nbs/agents/watch/04_conditions.ipynb #8b9f2557
-_STEADY, _SETTLING = 0.6, 3.0  # Seconds
-
-
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #25916312
 class _Absent(Condition):
     _last = 0.0
     _told = False
@@ -94,6 +91,9 @@ class _Absent(Condition):
         if scene.settled and not (inside or self._told) and scene.seen - since >= seconds:
             self._told = True
             yield Hit(f"No {listed(self.trigger.labels, 'or')} has been seen{self.trigger.place()} for {span(seconds)}")
+
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #25e62b13
+_STEADY, _SETTLING = 0.6, 3.0  # Seconds
 
 
 class _Count(Condition):
@@ -115,7 +115,7 @@ class _Count(Condition):
                 verb = "is" if len(things) == 1 else "are"
                 yield Hit(f"There {verb} {self.trigger.amount(len(things))}{self.trigger.place()}", things)
 
-# %% ../../../nbs/agents/watch/04_conditions.ipynb #1f4573ab
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #ee26da7b
 _QUIET, _PAUSE = 2.0, 30.0
 
 
@@ -143,7 +143,7 @@ class _Moves(Condition):
                 yield Hit(f"Something moved{self.trigger.place()}")
             self._last = scene.seen
 
-
+# %% ../../../nbs/agents/watch/04_conditions.ipynb #91019536
 def condition(trigger: CameraTrigger, zone: Zone | None = None, zones: Mapping[str, Zone] | None = None) -> Condition:
     "A fresh condition for `trigger`."
     kinds = {"stays": _Stays, "absent": _Absent, "count": _Count, "changes": _Moves}

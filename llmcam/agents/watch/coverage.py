@@ -20,7 +20,7 @@ from ...base.store import Store, utc
 from ...base.times import interval
 from ...base.words import counted, listed
 
-# %% ../../../nbs/agents/watch/11_coverage.ipynb #e096c2ae
+# %% ../../../nbs/agents/watch/11_coverage.ipynb #d4479a62
 def moment(when: datetime, now: datetime) -> str:
     "`when` in local time, with as much of its date as is needed at `now`."
     local, today = when.astimezone(), now.astimezone().date()
@@ -29,7 +29,7 @@ def moment(when: datetime, now: datetime) -> str:
         return f"{clock} today"
     return f"{clock} on {local:%a %d %b}" + (f" {local.year}" if local.year != today.year else "")
 
-
+# %% ../../../nbs/agents/watch/11_coverage.ipynb #7e6c9436
 @dataclass(frozen=True)
 class Period:
     "From `since` up to, but not including, `until`. Either may be open."
@@ -92,7 +92,7 @@ class Span:
             (self.id, self.camera, *times, *state, self.recording, self.reached),
         )
 
-# %% ../../../nbs/agents/watch/11_coverage.ipynb #07f2518d
+# %% ../../../nbs/agents/watch/11_coverage.ipynb #dd6c8c10
 def last_reached(db: sqlite3.Connection, recording: str) -> float | None:
     "How many seconds of `recording` are on record, if any are."
     return db.execute("SELECT max(reached) FROM spans WHERE recording = ?", (recording,)).fetchone()[0]
@@ -103,7 +103,7 @@ def last_watched(store: Store, camera: str) -> str:
     rows = store.rows("SELECT max(until) FROM spans WHERE camera = ? AND recording IS NULL", camera)
     return (rows[0][0] if rows else None) or ""
 
-
+# %% ../../../nbs/agents/watch/11_coverage.ipynb #6b76ab52
 def read_spans(store: Store, period: Period) -> list[Span]:
     "The spans that touch `period`, oldest first."
     since = utc(period.since - timedelta(seconds=2 * HEARTBEAT)) if period.since else ""
@@ -125,7 +125,7 @@ def short_name(camera: str) -> str:
     "What the names of one camera have in common."
     return re.sub(r"\.(mp4|m4v|mov|mkv|avi|webm|ts|jpe?g|png)$|(?<=^webcam) 0$", "", camera.strip().lower())
 
-# %% ../../../nbs/agents/watch/11_coverage.ipynb #99502dd8
+# %% ../../../nbs/agents/watch/11_coverage.ipynb #2f93ecd5
 _NOTICEABLE, _LISTED = timedelta(seconds=2), 3
 
 
@@ -140,14 +140,14 @@ def find_gaps(spans: Sequence[Span], period: Period, now: datetime) -> list[Peri
         gaps.append(Period(reached, period.until))
     return gaps
 
-
+# %% ../../../nbs/agents/watch/11_coverage.ipynb #371db206
 def _some(periods: Sequence[Period], now: datetime) -> str:
     "The longest of `periods` in words, and how many more there are. An open one is the longest of all."
     longest = sorted(periods, key=lambda p: p.since - p.until if p.since and p.until else timedelta.min)[:_LISTED]
     more = [f"at {counted(len(periods) - _LISTED, 'other time')}"] if len(periods) > _LISTED else []
     return listed([each.words(now) for each in periods if each in longest] + more)
 
-
+# %% ../../../nbs/agents/watch/11_coverage.ipynb #7b43a16e
 def caveats(spans: Sequence[Span], cameras: Iterable[str], period: Period, now: datetime) -> list[str]:
     "A sentence for each way in which `cameras` did not see all of `period`."
     lines, unwatched = [], []

@@ -64,7 +64,7 @@ def troubles(t: float, camera: str, before: Scene | None, scene: Scene) -> Itera
     elif was_slow and scene.rate is None and not scene.blind:
         yield Status(t, "keeping_up", f"{camera} keeps up again.")
 
-# %% ../../../nbs/agents/watch/06_events.ipynb #c881deaf
+# %% ../../../nbs/agents/watch/06_events.ipynb #74fa3a60
 @dataclass(frozen=True)
 class Change(Report):
     "An object came or went."
@@ -78,7 +78,7 @@ class Change(Report):
     def __str__(self) -> str:
         return f"{self.label} #{self.id} {self.event}"
 
-
+# %% ../../../nbs/agents/watch/06_events.ipynb #ec1e1183
 def changes(camera: str, before: Scene | None, scene: Scene) -> Iterator[Report]:
     "What is different in `scene`."
     old, new = ({thing.id: thing for thing in s.things} if s else {} for s in (before, scene))

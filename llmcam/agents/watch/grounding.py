@@ -60,7 +60,7 @@ package parcel
 """
 _ROWS = [[word.replace("_", " ") for word in row.split()] for row in _SAME.replace("\n+", "").strip().splitlines()]
 
-# %% ../../../nbs/agents/watch/02_grounding.ipynb #f8f4568b
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #8383a35f
 _GROUPS = {
     "vehicle": ["car", "truck", "bus", "motorcycle", "van"],
     "van": ["car", "truck"],
@@ -72,7 +72,7 @@ _GROUPS = {
     "fruit": ["banana", "apple", "orange"],
 }
 
-
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #591fa31a
 def _plain(label: str) -> str:
     return re.sub(r"[\s_-]+", " ", label.strip().lower())
 
@@ -171,7 +171,7 @@ class Grounding(Domain):
         names = self.names()
         return [clipped(f"Names: {', '.join(names)}", 300)] * bool(names) + state_lines(self.states())
 
-# %% ../../../nbs/agents/watch/02_grounding.ipynb #67d5f1ef
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #61a0f97c
 def _placed(grounding: Grounding, trigger: CameraTrigger, notes: list[str]) -> CameraTrigger:
     if not trigger.zone:
         return trigger
@@ -182,7 +182,7 @@ def _placed(grounding: Grounding, trigger: CameraTrigger, notes: list[str]) -> C
         notes.append(f"No zone is called {trigger.zone!r}, so the whole picture is watched.")
     return trigger.model_copy(update={"zone": place})
 
-
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #a1f9d4fd
 def _labelled(vocabulary: Vocabulary, trigger: CameraTrigger, notes: list[str]) -> list[CameraTrigger]:
     if trigger.event in TIMERS or not trigger.labels:
         return [trigger.model_copy(update={"labels": ()})]
@@ -202,7 +202,7 @@ def _labelled(vocabulary: Vocabulary, trigger: CameraTrigger, notes: list[str]) 
         triggers.append(CameraTrigger(question=question, **kept))
     return triggers
 
-# %% ../../../nbs/agents/watch/02_grounding.ipynb #2123a0d9
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #1fc5e016
 def _area(grounding: Grounding, name: str) -> str | None:
     zone = grounding.zone(name)
     return None if zone and zone.line else grounding.place(name)
@@ -226,7 +226,7 @@ def _narrowed(grounding: Grounding, trigger: CameraTrigger, notes: list[str], le
             update[field] = areas[given] if isinstance(given, str) else tuple(filter(None, areas.values()))
     return trigger.model_copy(update=update)
 
-
+# %% ../../../nbs/agents/watch/02_grounding.ipynb #474643b4
 def _checkable(grounding: Grounding, only: CameraOnlyIf, left_out: list[str]) -> CameraOnlyIf | None:
     labels, zone = (
         [grounding.vocabulary.resolve(word) for word in only.labels],

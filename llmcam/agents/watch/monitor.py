@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['shown_in', 'Monitor']
 
-# %% ../../../nbs/agents/watch/07_monitor.ipynb #f8436d53
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #405829c4
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
 import numpy as np
 
-from .conditions import Condition, condition
+from .conditions import Condition, Hit, condition
 from .events import Evidence, in_view, troubles
 from .grounding import Grounding
 from .questions import Answered, Confirmed, Question, close_up
@@ -111,7 +111,28 @@ def shown_in(scene: Scene, only: CameraOnlyIf, place: Place | None, ask: Callabl
     things = [thing for thing in scene.things if {thing.label, *thing.also} & {*only.labels}]
     return only.holds(sum(place is None or place.holds(thing.box) for thing in things))
 
-# %% ../../../nbs/agents/watch/07_monitor.ipynb #3fbc046a
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #5b5ec2db
+def _new_condition(
+    trigger: CameraTrigger,
+    zone: Zone | None,  # The trigger's own
+    zones: Mapping[str, Zone],  # All of the camera's
+    ask: Callable[[Question], None],
+    last: Scene | None,
+) -> Condition:
+    if trigger.question and not trigger.labels:
+        return Answered(trigger, zone, ask)
+    state = condition(trigger, zone, zones)
+    if last:
+        state.presence.update(last)
+    return Confirmed(state, ask) if trigger.question else state
+
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #5282e68e
+def _event(t: float, scene: Scene, trigger: CameraTrigger, hit: Hit, zone: Zone | None) -> Event:
+    unchecked = bool(trigger.names or trigger.except_names) and any(thing.unchecked for thing in hit.things)
+    text = hit.text + ", not checked against the taught names" * unchecked
+    return Event(t, scene.time, trigger, text, Evidence(hit.scene or scene, hit.things, zone), unchecked=unchecked)
+
+# %% ../../../nbs/agents/watch/07_monitor.ipynb #438d3ff6
 class Monitor(Sensor):
     "Checks a plan against a camera."
 
@@ -192,14 +213,6 @@ class Monitor(Sensor):
     def close(self) -> None:
         self.camera.unsubscribe(self._see)
 
-    def _condition(self, trigger: CameraTrigger, zone: Zone | None) -> Condition:
-        if trigger.question and not trigger.labels:
-            return Answered(trigger, zone, self._queue.put)
-        state = condition(trigger, zone, self.camera.zones)
-        if self.scene:  # Whatever was there a moment ago is no news, and may leave.
-            state.presence.update(self.scene)
-        return Confirmed(state, self._queue.put) if trigger.question else state
-
     def _see(self, scene: Scene | None) -> None:
         removed = [f"its zone {name!r} was removed" for name in self._zones if name not in self.camera.zones]
         if scene is None or removed:
@@ -214,7 +227,8 @@ class Monitor(Sensor):
             active = [
                 (x, self.domain.zone(x.zone) if x.zone else None) for x in self._triggers or () if on_duty or x.stops
             ]
-            self._conditions = {key: self._conditions.get(key) or self._condition(*key) for key in active}
+            new = partial(_new_condition, zones=self.camera.zones, ask=self._queue.put, last=self.scene)
+            self._conditions = {key: self._conditions.get(key) or new(*key) for key in active}
             if scene.usable:
                 self._check(t, scene)
             if scene.blind or any(each.busy for each in self._conditions.values() if not each.trigger.stops):
@@ -224,8 +238,5 @@ class Monitor(Sensor):
     def _check(self, t: float, scene: Scene) -> None:
         for (trigger, _), state in self._conditions.items():
             for hit in state.see(scene):
-                evidence = Evidence(hit.scene or scene, hit.things, state.presence.zone)
-                unchecked = bool(trigger.names or trigger.except_names) and any(x.unchecked for x in hit.things)
-                text = hit.text + ", not checked against the taught names" * unchecked
-                self.waiter.put(Event(t, scene.time, trigger, text, evidence, unchecked=unchecked))
+                self.waiter.put(_event(t, scene, trigger, hit, state.presence.zone))
         self._unconfirmed.see(t, scene)

@@ -20,7 +20,7 @@ from ...memory.journal.memories import Memory
 from ...vision.drawing import jpeg
 from ...vision.scene import Scene
 
-# %% ../../../nbs/agents/watch/12_observations.ipynb #e49564ce
+# %% ../../../nbs/agents/watch/12_observations.ipynb #1fe17259
 @dataclass(frozen=True)
 class Observation:
     "A memory on its way to the journal."
@@ -29,7 +29,7 @@ class Observation:
     t: float | None = None  # When it became known, on the camera's clock; None if it is not from a scene
     evidence: Evidence | None = None  # What to make its picture from
 
-
+# %% ../../../nbs/agents/watch/12_observations.ipynb #7f31059a
 class Observer:
     "Follows the scenes of one camera."
 

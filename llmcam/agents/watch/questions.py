@@ -20,7 +20,7 @@ from ...vision.scene import Box, Scene, extent
 from ...vision.tracking.tracks import at_edge
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/watch/05_questions.ipynb #bc87ccde
+# %% ../../../nbs/agents/watch/05_questions.ipynb #6a082f14
 @dataclass
 class _Belief:
     state: bool | None = None
@@ -31,7 +31,7 @@ class _Belief:
             self.state = yes
         self.pending = None if yes == self.state else yes
 
-
+# %% ../../../nbs/agents/watch/05_questions.ipynb #1fdd3fb7
 @dataclass(frozen=True)
 class Question:
     "A picture to ask about."
@@ -42,7 +42,7 @@ class Question:
     hear: Callable[[bool], None]
     label: str | None = None  # If the picture is of one thing
 
-
+# %% ../../../nbs/agents/watch/05_questions.ipynb #0ebaf760
 def close_up(scene: Scene, box: Box | None) -> np.ndarray:
     "`box` with a little of its surroundings."
     assert scene.frame is not None

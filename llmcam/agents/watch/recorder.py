@@ -29,7 +29,7 @@ from ...vision.camera import Camera
 from ...vision.embedding.crops import Crop, prune_pictures, write_crops
 from ...vision.scene import Scene
 
-# %% ../../../nbs/agents/watch/13_recorder.ipynb #bcfdcb01
+# %% ../../../nbs/agents/watch/13_recorder.ipynb #297c0048
 def fingerprint(camera: Camera) -> str | None:
     "What tells a recording from all others. None if it is live, or cannot be opened again."
     if camera.live or not camera.source:
@@ -44,16 +44,18 @@ def fingerprint(camera: Camera) -> str | None:
         marks += [status.st_size, status.st_mtime_ns]
     return hashlib.sha256(ascii(marks).encode()).hexdigest()[:32]
 
-
+# %% ../../../nbs/agents/watch/13_recorder.ipynb #ab7e3c5b
 def _beyond(
     mark: float, observations: Sequence[Observation], spans: Sequence[Span]
 ) -> tuple[list[Observation], list[Span]]:
     "What is left of `observations` and `spans` after the first `mark` seconds of their recording."
-    return [observation for observation in observations if observation.t is None or observation.t > mark], [
+    new = [observation for observation in observations if observation.t is None or observation.t > mark]
+    rest = [
         replace(span, since=max(span.since, span.until - timedelta(seconds=span.reached - mark)))
         for span in spans
         if span.reached >= mark
     ]
+    return new, rest
 
 # %% ../../../nbs/agents/watch/13_recorder.ipynb #699f74d2
 _PRUNE_SECONDS = 300
@@ -157,7 +159,7 @@ class _Buffer:
         if spans and spans[-1].lasting:
             self.spans[0] = replace(self.spans[0], since=spans[-1].until)
 
-# %% ../../../nbs/agents/watch/13_recorder.ipynb #57ff2211
+# %% ../../../nbs/agents/watch/13_recorder.ipynb #02856572
 _CLOSING = 15  # Seconds to wait for the last write
 
 
@@ -166,11 +168,8 @@ class Recorder:
 
     def __init__(self, camera: Camera):
         self._camera, self._observer, self._writer = camera, Observer(camera.name), _JournalWriter(camera)
-        self._buffer, self._lock, self._news = (
-            _Buffer(camera, self._writer.recording),
-            threading.RLock(),
-            threading.Event(),
-        )
+        self._buffer = _Buffer(camera, self._writer.recording)
+        self._lock, self._news = threading.RLock(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="llmcam recorder", daemon=True)
         self._closed = self._failing = False
         self._crops: deque[tuple[Crop, str | None]] = deque(maxlen=256)  # Each with the id of its alert

@@ -24,7 +24,7 @@ from ...base.store import Store
 from ...core.events import Event
 from ...core.reports import Notification, Passed, Planned, Report
 
-# %% ../../../nbs/agents/watch/10_records.ipynb #3f213ada
+# %% ../../../nbs/agents/watch/10_records.ipynb #14822169
 class Spec(BaseModel):
     "What was asked for."
 
@@ -39,7 +39,7 @@ class Spec(BaseModel):
     added_channels: bool = True  # Whether its alerts also go to the channels that were added on the page
     needs: list[str] = []  # What has to be supplied again: "notify", "model", "camera", and tools by name
 
-
+# %% ../../../nbs/agents/watch/10_records.ipynb #4dfa96de
 class Progress(BaseModel):
     "How far it has come."
 

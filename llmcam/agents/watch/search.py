@@ -63,13 +63,13 @@ class Match(Report):
     def _repr_html_(self) -> str:
         return card(str(self), aside(f"Score {self.score:.3f}"), image=picture(self.snapshot, 140))
 
-# %% ../../../nbs/agents/watch/18_search.ipynb #320f5394
-Progress = Callable[[str, float, float], None]  # Is told the step, how much of it is done, and its total
-
-
+# %% ../../../nbs/agents/watch/18_search.ipynb #bda5c597
 def _same(a: sqlite3.Row, b: sqlite3.Row) -> bool:
     replay = a["recording"] and a["recording"] == b["recording"] and abs(a["t"] - b["t"]) < 1
     return a["track"] == b["track"] or bool(replay and iou(json.loads(a["box"]), json.loads(b["box"])) > 0.7)
+
+# %% ../../../nbs/agents/watch/18_search.ipynb #7a5abcc9
+Progress = Callable[[str, float, float], None]  # Is told the step, how much of it is done, and its total
 
 
 def rank(
@@ -114,7 +114,7 @@ def recorded(
     "The rows of `crops` for one camera or all, in a period."
     return Store().rows(_CROPS, camera and camera_key(camera), recording, since and utc(since), until and utc(until))
 
-# %% ../../../nbs/agents/watch/18_search.ipynb #125e7684
+# %% ../../../nbs/agents/watch/18_search.ipynb #26572eba
 def _is_recording(camera: str) -> bool:
     source = str(config().cameras[camera].source) if camera in config().cameras else camera
     return source == "demo" or os.path.isfile(os.path.expanduser(source))  # noqa: PTH111, PTH113 - they never raise
@@ -132,7 +132,7 @@ def _read(source: str, weights: str | Path | Detector | None, progress: Progress
             raise LLMCamError(f"{camera.name} could not be read to its end: {camera.ended}")
     return recorded(camera.name, recording=recording)
 
-
+# %% ../../../nbs/agents/watch/18_search.ipynb #e914efc6
 def _check_known(camera: str) -> None:
     names = [
         *config().cameras,

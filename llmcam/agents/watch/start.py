@@ -30,7 +30,7 @@ from ...vision.camera import Camera
 from ...vision.sharing import borrow
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/watch/15_start.ipynb #afa27ab2
+# %% ../../../nbs/agents/watch/15_start.ipynb #76fca412
 Notify = str | Callback | Sequence[str | Callback] | None
 
 
@@ -45,25 +45,25 @@ def channels(notify: Notify) -> tuple[list[str], Callback | None]:
         check_url(url)
     return urls, next(iter(callbacks), None)
 
-
+# %% ../../../nbs/agents/watch/15_start.ipynb #43bc4eb8
 def to_default(notify: Notify) -> bool:
     "Whether `notify` leaves the choice of channels to the settings and the page."
     given = notify if isinstance(notify, list | tuple) else [notify]
     return bool(given) and not any(isinstance(item, str) for item in given)
 
-
+# %% ../../../nbs/agents/watch/15_start.ipynb #90b86c34
 def check_room() -> None:
     if sum(not other.stopped for other in list(running)) >= config().max_watches:
         raise LLMCamError(
             f"{config().max_watches} watches are running. Stop one, or raise max_watches in the settings."
         )
 
-# %% ../../../nbs/agents/watch/15_start.ipynb #e2329e3f
+# %% ../../../nbs/agents/watch/15_start.ipynb #e8d5f141
 def _needs(camera: Camera, model: Any, tools: Sequence[Tool], callback: Callback | None) -> list[str]:
     supplied = {"camera": camera.source is None, "model": isinstance(model, Model), "notify": callback}
     return [name for name, needed in supplied.items() if needed] + [tool.name for tool in tools]
 
-
+# %% ../../../nbs/agents/watch/15_start.ipynb #05b1a093
 def watch(
     request: str,  # What to watch for, in plain words
     camera: Any = 0,  # A webcam's number, a URL, a file, a folder, "demo", a configured name, frames, or a `Camera`

@@ -39,7 +39,7 @@ from ...vision.sharing import borrow
 from ...vision.tracking.tracks import MOVERS
 from ...vision.zones import Zone
 
-# %% ../../../nbs/agents/watch/17_teaching.ipynb #1096bf15
+# %% ../../../nbs/agents/watch/17_teaching.ipynb #4525c4fa
 def _polled(read: Callable[[], list[sqlite3.Row]], seconds: float) -> list[sqlite3.Row]:
     "The rows that `read` gives, as soon as there are any."
     deadline = time.monotonic() + seconds
@@ -47,7 +47,7 @@ def _polled(read: Callable[[], list[sqlite3.Row]], seconds: float) -> list[sqlit
         time.sleep(0.1)
     return rows
 
-
+# %% ../../../nbs/agents/watch/17_teaching.ipynb #5d9c4890
 def _crops_of(store: Store, alert: str) -> list[sqlite3.Row]:
     "The crops of the one thing that an alert was about."
     stored = "SELECT posted, report FROM messages WHERE id = ? AND type = 'notification'"
@@ -80,7 +80,7 @@ def _teach_thing(alert: str, kind: str, value: str) -> Example:
         stored_vector(store, model, other)
     return write_example(store, example)
 
-# %% ../../../nbs/agents/watch/17_teaching.ipynb #2560f1d0
+# %% ../../../nbs/agents/watch/17_teaching.ipynb #7a279876
 def _state_box(store: Store, camera: Camera, state: str, zone: str | None) -> Box:
     drawn = store.rows("SELECT name, points FROM zones WHERE camera = ?", storable(camera.name))
     zones = {name: Zone(name, json.loads(points)) for name, points in drawn} | camera.zones
@@ -93,7 +93,7 @@ def _state_box(store: Store, camera: Camera, state: str, zone: str | None) -> Bo
         raise LLMCamError(f"{state} was taught in another place, on {earlier.camera}. Delete its examples first.")
     return earlier.box if earlier else place.box if place else (0, 0, 1, 1)
 
-
+# %% ../../../nbs/agents/watch/17_teaching.ipynb #6ecdf5a0
 def _teach_state(source: Any, state: str, value: str, zone: str | None) -> Example:
     if state == "presence":
         raise LLMCamError("presence is set, and not read from a picture. Give the state another name.")
@@ -107,13 +107,13 @@ def _teach_state(source: Any, state: str, value: str, zone: str | None) -> Examp
     example = Example(0, camera.name, datetime.now(UTC), "state", state, value, box, model.name, vector[None])
     return write_example(store, example)
 
-# %% ../../../nbs/agents/watch/17_teaching.ipynb #436fae85
+# %% ../../../nbs/agents/watch/17_teaching.ipynb #0f2fe080
 def _words(text: Any, what: str) -> str:
     if not isinstance(text, str) or not 0 < len(words := " ".join(storable(text).split())) <= 40:
         raise LLMCamError(f"A {what} is a text of 1 to 40 characters.")
     return words
 
-
+# %% ../../../nbs/agents/watch/17_teaching.ipynb #9754b6e3
 def teach(
     subject: Any,  # An alert or its id; for a state, a camera as `watch` takes it
     name: str | None = None,  # What to call the alert's thing
@@ -142,12 +142,12 @@ def teach(
         lessons["name"] = next(spelt, lessons["name"])
     return [_teach_thing(alert, kind, taught) for kind, taught in lessons.items()]
 
-# %% ../../../nbs/agents/watch/17_teaching.ipynb #a6d8e178
+# %% ../../../nbs/agents/watch/17_teaching.ipynb #6ce1a3d8
 def examples(camera: str | None = None) -> list[Example]:
     "What has been taught to one camera, by its name, or to all. The oldest is first."
     return read_examples(Store(), camera)
 
-
+# %% ../../../nbs/agents/watch/17_teaching.ipynb #3288426d
 def delete_examples(
     which: str | int,  # The name, label or state that they were taught as, or "wrong"; or one example's id
     camera: str | None = None,  # A camera's name; by default all

@@ -89,7 +89,7 @@ class CameraTrigger(_AboutThings, Trigger):
             what = ", ".join([f"when {clauses[self.event]}", *self.narrowing().values()])
         return what + (f' and the answer to "{self.question}" is yes' if self.question else "")
 
-# %% ../../../nbs/agents/watch/01_triggers.ipynb #30e74a2e
+# %% ../../../nbs/agents/watch/01_triggers.ipynb #537b9837
 class CameraOnlyIf(_AboutThings, OnlyIf):
     labels: tuple[str, ...] = Field((), max_length=20)  # Described once is enough
     zone: str | None = Field(None, max_length=60)
@@ -112,7 +112,7 @@ class CameraOnlyIf(_AboutThings, OnlyIf):
             return f'the answer to "{self.question}"{self.place()} is {"yes" if self.answer else "no"}'
         return self._counted() if self.labels else super().words()
 
-
+# %% ../../../nbs/agents/watch/01_triggers.ipynb #056c6b9d
 class CameraPlan(Plan):
     triggers: Sequence[CameraTrigger] = Field(min_length=1, max_length=8)
     only_if: Sequence[CameraOnlyIf] = Field(

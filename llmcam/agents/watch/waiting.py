@@ -21,7 +21,7 @@ from ...core.events import Event
 from ...vision.drawing import jpeg
 from ...vision.scene import Frame, Scene, Thing
 
-# %% ../../../nbs/agents/watch/09_waiting.ipynb #40cc75bb
+# %% ../../../nbs/agents/watch/09_waiting.ipynb #92c7e805
 class _Stored(BaseModel):
     t: float
     time: datetime
@@ -33,7 +33,7 @@ class _Stored(BaseModel):
     blind: str | None = None
     states: dict[str, str | None] | None = None
 
-
+# %% ../../../nbs/agents/watch/09_waiting.ipynb #a56d0e7d
 def write_events(db: sqlite3.Connection, watch: str, events: Sequence[Event]) -> None:
     "Make `events` the stored ones of `watch`."
     stored = {id for (id,) in db.execute("SELECT id FROM events WHERE watch = ?", (watch,))}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['running', 'Watch']
 
-# %% ../../../nbs/agents/watch/14_watch.ipynb #7ca46d95
+# %% ../../../nbs/agents/watch/14_watch.ipynb #e4bb9ac9
 import logging
 import math
 import threading
@@ -30,8 +30,31 @@ from ...base.words import counted, span
 from ...core.agent import current_agent
 from ...core.reading import checked, read_request
 from ...core.reports import Declined, Listener, Notification, Passed, Planned, Report, Status, Stopped
-from ...delivery.outbox import outbox
+from ...delivery.outbox import Outbox, outbox
 from ...delivery.sender import Callback
+
+# %% ../../../nbs/agents/watch/14_watch.ipynb #24d04328
+class _RecordWriter:
+    "Stores one watch's record, and posts its reports with it. Any thread may call it."
+
+    def __init__(self, record: Record, agent: CameraAgent, outbox: Outbox):
+        self._record, self._agent, self._outbox = record, agent, outbox
+        self._lock, self._store_down = threading.Lock(), False
+
+    def __call__(self, report: Report | None = None) -> None:
+        record, message = self._record, report if isinstance(report, Notification | Status | Stopped) else None
+        to: dict[str, Any] = {"watch": record.id, "camera": record.spec.camera, "urls": record.spec.urls}
+        to["added"] = record.spec.added_channels
+        with self._lock:
+            update(record, self._agent, report)
+            try:
+                self._outbox.post(message, **to, also=record.write) if message else record.save()
+                trouble = None
+            except StoreError as error:
+                trouble = f"{error} Until then, a restart loses alerts."
+            news, self._store_down = not self._store_down, trouble is not None
+        if trouble and news:
+            self._agent.waiter.notice("store_down", trouble)
 
 # %% ../../../nbs/agents/watch/14_watch.ipynb #15c433d5
 def _reread(agent: CameraAgent, request: str, partial: bool) -> Planned:
@@ -57,9 +80,10 @@ def _card(watch: "Watch", cost: str) -> str:
     state, shown = aside(f"{watch.camera.name} · {watch.state}"), stack(alert._repr_html_() for alert in alerts)
     return card(watch.request, state, text(watch.plan or ""), shown, text(now), aside(f"{sent} · {cost}"))
 
-# %% ../../../nbs/agents/watch/14_watch.ipynb #a8ce8c7c
+# %% ../../../nbs/agents/watch/14_watch.ipynb #6e2a8d7d
 running: set["Watch"] = set()
-_FLUSH, _LISTENERS, _LONGEST_PAUSE, _log = 30, 10, 366 * 86400, logging.getLogger("llmcam")
+_FLUSH, _LISTENERS, _LONGEST_PAUSE = 30, 10, 366 * 86400  # Seconds
+_log = logging.getLogger("llmcam")
 
 
 class Watch:
@@ -79,9 +103,10 @@ class Watch:
         self.stopped: Stopped | None = None  # Why it ended
         self._record, self._agent, self._listeners, self._outbox = record, agent, [Relay(listener)], outbox()
         self._alerts: deque[Notification] = deque(maxlen=1000)
-        self._read, self._ended, self._saving = threading.Event(), threading.Event(), threading.Lock()
+        self._save = _RecordWriter(record, agent, self._outbox)
+        self._read, self._ended = threading.Event(), threading.Event()
         self._counted_from = self.camera.frames, self.camera.detector_runs
-        self._by_user = self._resumable = self._store_down = False
+        self._by_user = self._resumable = False
         self._thread, agent.listener = threading.Thread(None, agent.run, "llmcam stream", daemon=True), self._report
         record.save()
         agent.waiter.store = Relay(lambda event: None if agent.waiter.closed else self._save(), "Storing an event")
@@ -240,21 +265,6 @@ class Watch:
 
     def _show(self, report: Report) -> list[threading.Event]:
         return [relay(report) for relay in list(self._listeners)]
-
-    def _save(self, report: Report | None = None) -> None:
-        record, message = self._record, report if isinstance(report, Notification | Status | Stopped) else None
-        to: dict[str, Any] = {"watch": self.id, "camera": record.spec.camera, "urls": record.spec.urls}
-        to["added"] = record.spec.added_channels
-        with self._saving:
-            update(record, self._agent, report)
-            try:
-                self._outbox.post(message, **to, also=record.write) if message else record.save()
-                trouble = None
-            except StoreError as error:
-                trouble = f"{error} Until then, a restart loses alerts."
-            news, self._store_down = not self._store_down, trouble is not None
-        if trouble and news:
-            self._agent.waiter.notice("store_down", trouble)
 
     def _finish(self, report: Stopped) -> None:
         camera, (frames, runs) = self.camera, self._counted_from
