@@ -44,6 +44,13 @@ from .sources.options import SourceOptions
 from .sources.source import Source
 from .zones import PARTS, Zone, check_zone
 
+# %% ../../nbs/vision/14_camera.ipynb #848d865d
+def _configured(source: Any) -> tuple[str | None, CameraConfig | None]:
+    "The name that `source` has in the settings, and its table there."
+    if isinstance(source, str) and source in (cameras := config().cameras):
+        return source, cameras[source]
+    return None, source if isinstance(source, CameraConfig) else None
+
 # %% ../../nbs/vision/14_camera.ipynb #d7dd2964
 def _open_processor(
     source: Any, weights: Any, patient: bool, realtime: bool, cluster: str | None, options: SourceOptions
@@ -107,9 +114,47 @@ def _stalled(last: Scene | None, t: float, time: datetime, local: bool) -> Scene
     last = last or Scene(t, time, 0, settled=False)
     return replace(last, t=t, time=time, usable=False, blind=why, motion=(), frame=None)
 
-# %% ../../nbs/vision/14_camera.ipynb #c28245d0
-Listener = Callable[[Scene | None], None]
+# %% ../../nbs/vision/14_camera.ipynb #c0af6f6d
 _INTERVAL = 0.2  # Seconds between frames
+
+
+class _Watchdog:
+    "Asks a processor for scenes, and stops waiting for one that hangs."
+
+    def __init__(self, processor: FrameProcessor, stepped: bool, closing: threading.Event) -> None:
+        self._processor, self._stepped, self._closing, self._worker = processor, stepped, closing, _Worker()
+        self._pending: tuple[Future[Scene], float] | None = None  # The frame being processed, and since when
+        self.answered = False  # Whether the last scene that it gave was the processor's
+
+    @property
+    def waited(self) -> float:
+        "The seconds that the present frame has taken so far."
+        return time.monotonic() - pending[1] if (pending := self._pending) else 0
+
+    def scene(self, t: float, now: datetime, last: Scene | None) -> Scene | None:
+        "The processor's scene, a blind one if it hangs, or None if the camera is closed meanwhile."
+        late, self.answered = bool(self._pending), False
+        self._pending = self._pending or (self._worker.submit(partial(self._processor.look, t, now)), time.monotonic())
+        outcome = self._pending[0]
+        while not wait([outcome], _INTERVAL).done and self.waited < STALL:
+            if self._closing.is_set():
+                return None
+        if outcome.done():
+            self._pending = None
+            with suppress(DetectorBusy):  # Another camera's frame hangs in the same detector
+                if (scene := outcome.result()) and (self._stepped or not late):
+                    self.answered = True
+                    return scene
+        elif not (self._stepped or late):
+            t, now = round(t + self.waited, 3), datetime.now(UTC)
+        return _stalled(last, t, now, isinstance(self._processor, LocalProcessor))
+
+    def close(self, timeout: float) -> None:
+        "Close the processor after its present frame. A frame that hangs is not waited for."
+        self._worker.finish(self._processor.close, timeout if self.waited < STALL else 0)
+
+# %% ../../nbs/vision/14_camera.ipynb #1f0d017f
+Listener = Callable[[Scene | None], None]
 
 
 class Camera:
@@ -129,9 +174,7 @@ class Camera:
         patient: bool = False,  # If True, a live source that cannot be opened is blind, and tried again
         cluster: str | None = None,  # The address of a Ray cluster to run on; by default the settings'; "" for none
     ) -> None:
-        cameras = config().cameras if isinstance(source, str) else {}
-        configured = source if isinstance(source, str) and source in cameras else None
-        table = cameras[configured] if configured else source if isinstance(source, CameraConfig) else None
+        configured, table = _configured(source)
         if table:
             source, zones = table.source, {**table.zones, **(zones or {})}
         self.zones: dict[str, Zone] = {}
@@ -140,8 +183,6 @@ class Camera:
         cluster = setting("cluster") if cluster is None else cluster
         options, model = SourceOptions.of(table), image_text_model()
         self._processor = _open_processor(source, weights, patient, realtime, cluster, options)
-        self._worker = _Worker()
-        self._pending: tuple[Future[Scene], float] | None = None  # The frame being processed, and since when
         info = self._processor.info
         self.name, self.duration, self.live = name or configured or info.name, info.duration, info.live
         self.source = None if isinstance(source, Source) else configured or info.address  # May hold a password
@@ -161,6 +202,7 @@ class Camera:
         self._listeners: list[Listener] = []
         self._counts, self._began = CountHistory(), datetime.now(UTC)
         self._processing, self._updated, self._closing = threading.RLock(), threading.Condition(), threading.Event()
+        self._watchdog = _Watchdog(self._processor, self.stepped, self._closing)
         self._started = threading.Lock()  # Taken once, and kept
         self._thread = threading.Thread(target=self._run, name="llmcam camera", daemon=True)
         if not isinstance(self._processor, LocalProcessor):
@@ -268,7 +310,11 @@ class Camera:
     def _process(self, t: float) -> None:
         with self._processing:
             try:
-                if not (self._closing.is_set() or self._error) and (scene := self._scene(t)):
+                if self._closing.is_set() or self._error:
+                    return
+                now = self._began + timedelta(seconds=t) if self.stepped else datetime.now(UTC)
+                if scene := self._watchdog.scene(t, now, self._newest):
+                    self.frames += self._watchdog.answered
                     self._newest = self._ignoring(scene)
                     self._queue.add(self._newest, self.name)
             except Exception as error:
@@ -286,24 +332,6 @@ class Camera:
                 self._end(f"the camera failed: {redact(one_line(error))}" if self.failed else str(error))
             return scene
 
-    def _scene(self, t: float) -> Scene | None:
-        "The processor's scene, a blind one if it hangs, or None if the camera is closed meanwhile."
-        now, late = self._began + timedelta(seconds=t) if self.stepped else datetime.now(UTC), bool(self._pending)
-        self._pending = self._pending or (self._worker.submit(partial(self._processor.look, t, now)), time.monotonic())
-        outcome, asked = self._pending
-        while not wait([outcome], _INTERVAL).done and time.monotonic() - asked < STALL:
-            if self._closing.is_set():
-                return None
-        if outcome.done():
-            self._pending = None
-            with suppress(DetectorBusy):  # Another camera's frame hangs in the same detector
-                if (scene := outcome.result()) and (self.stepped or not late):
-                    self.frames += 1
-                    return scene
-        elif not (self.stepped or late):
-            t, now = round(t + time.monotonic() - asked, 3), datetime.now(UTC)
-        return _stalled(self._newest, t, now, isinstance(self._processor, LocalProcessor))
-
     def _publish(self, scene: Scene) -> None:
         self._counts.add(scene)
         with self._updated:
@@ -315,8 +343,7 @@ class Camera:
 
     def _steady(self, timeout: float) -> bool:
         def steady() -> bool:
-            scene, pending = self.latest, self._pending
-            old = pending and time.monotonic() - pending[1] > 1  # The next scene is overdue
+            scene, old = self.latest, self._watchdog.waited > 1  # The next scene is overdue
             return bool(self.ended or (scene and (scene.blind or (scene.settled and not old))))
 
         with self._updated:
@@ -327,15 +354,14 @@ class Camera:
         if held := self._processing.acquire(timeout=10):  # The listeners get the last scene before the end
             self._processing.release()
         self._queue.close()
-        hangs = self._pending and time.monotonic() - self._pending[1] >= STALL
-        self._worker.finish(self._processor.close, 10 if held and not hangs else 0)
+        self._watchdog.close(10 if held else 0)
         with self._updated:
             self.ended, listeners, self._listeners = self.ended or reason, self._listeners, []
             self._updated.notify_all()
         broadcast(listeners, None)
         atexit.unregister(self.close)
 
-
+# %% ../../nbs/vision/14_camera.ipynb #07a2663d
 def ignore_places(camera: Camera, names: Iterable[str]) -> None:
     "From now on, have `camera` leave out what is in these places, and in no others."
     camera._ignoring = Ignoring(names, camera.zones)

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..base.errors import LLMCamError
 
-# %% ../../nbs/vision/01_demo.ipynb #e3262ea2
+# %% ../../nbs/vision/01_demo.ipynb #ebe00c23
 _WIDTH, _HEIGHT, _GROUND = 960, 540, 420
 
 
@@ -30,7 +30,7 @@ def _photo() -> np.ndarray:
         )
     return photo
 
-
+# %% ../../nbs/vision/01_demo.ipynb #871b778a
 @cache
 def _house() -> np.ndarray:
     image = np.full((_HEIGHT, _WIDTH, 3), (178, 202, 220), np.uint8)
@@ -56,7 +56,7 @@ def _house() -> np.ndarray:
     light = 1.02 - 0.12 * (x**2 + y**2) + np.random.default_rng(0).normal(0, 0.025, (_HEIGHT, _WIDTH))
     return cv2.GaussianBlur((image * light[..., None]).clip(0, 255).astype(np.uint8), (0, 0), 0.9)
 
-# %% ../../nbs/vision/01_demo.ipynb #84f2e325
+# %% ../../nbs/vision/01_demo.ipynb #6eef4bd7
 _LIGHT_COAT = (
     "105,412 118,402 142,401 156,410 155,430 152,448 148,468 164,480 175,495 182,510 185,538 199,555 200,585 "
     "180,601 189,630 193,690 179,694 182,740 194,795 199,852 222,866 244,876 244,886 210,896 176,898 176,868 "
@@ -71,7 +71,7 @@ _DARK_COAT = (
     "238,510 248,494 265,482 274,469 269,455 264,442 "
 )
 
-
+# %% ../../nbs/vision/01_demo.ipynb #70c49d8e
 @cache
 def _figure(outline: str, mirrored: bool) -> tuple[np.ndarray, np.ndarray]:
     "A figure's colours and its opacity."

@@ -118,7 +118,7 @@ class Pipeline:
         self._tracker.update(self._seen, small, picture, found, region, motion.moving, images)
         return motion.moving
 
-# %% ../../nbs/vision/12_pipeline.ipynb #ff65d180
+# %% ../../nbs/vision/12_pipeline.ipynb #28325462
 @dataclass(frozen=True)
 class CameraInfo:
     "What is known of a camera once it is open."
@@ -130,7 +130,7 @@ class CameraInfo:
     labels: tuple[str, ...]
     detector_name: str
 
-
+# %% ../../nbs/vision/12_pipeline.ipynb #79d7fcf7
 class FrameProcessor(ABC):
     "Makes one camera's scenes."
 

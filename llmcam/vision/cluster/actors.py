@@ -51,12 +51,12 @@ class _Actor(logging.Handler):
             warnings = [self._warnings.popleft() for _ in range(len(self._warnings))]
         return result, warnings
 
-# %% ../../../nbs/vision/cluster/03_actors.ipynb #25a251cf
+# %% ../../../nbs/vision/cluster/03_actors.ipynb #542f3acc
 def _within(seconds: float, work: Callable[[], Any]) -> Any:
     "What `work` returns, or a `TimeoutError`."
     return in_background("llmcam cluster", work).result(seconds)
 
-
+# %% ../../../nbs/vision/cluster/03_actors.ipynb #3907f723
 def _check_address(address: str) -> None:
     parts = re.fullmatch(r"([\w.-]{1,253}|\[[\da-fA-F:]+\]):(\d{1,5})", address, re.ASCII)
     if not parts or int(parts[2]) > 65535:

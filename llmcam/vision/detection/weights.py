@@ -70,7 +70,7 @@ def _export(weights: Path) -> Path | None:
                 (Path(work) / "export").rename(folder)
     return folder if (folder / "about.json").exists() else None
 
-# %% ../../../nbs/vision/detection/04_weights.ipynb #0bbac839
+# %% ../../../nbs/vision/detection/04_weights.ipynb #0b66acac
 def _device() -> str:
     if (platform.system(), platform.machine()) != ("Darwin", "arm64"):
         try:
@@ -81,7 +81,7 @@ def _device() -> str:
 
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
-
+# %% ../../../nbs/vision/detection/04_weights.ipynb #0cf03314
 def _yolo(weights: Path) -> Detector:
     device, trouble = _device(), False
     if device == "cpu" and weights.suffix == ".pt" and importlib.util.find_spec("openvino"):
@@ -98,10 +98,7 @@ def _yolo(weights: Path) -> Detector:
         _log.warning("Cannot run %s on OpenVINO; using torch, which takes more CPU.", weights.name)
     return detector
 
-# %% ../../../nbs/vision/detection/04_weights.ipynb #7f976388
-_loading = threading.Lock()
-
-
+# %% ../../../nbs/vision/detection/04_weights.ipynb #c8745cb7
 @once
 def _load(weights: str) -> Detector:
     if not weights:
@@ -127,6 +124,9 @@ def _load(weights: str) -> Detector:
             f"Cannot load the detector {weights} ({one_line(error, 100)}). Check the file, or the name and the network."
         ) from None
     raise LLMCamError(f"There are no weights at {weights!r}. Give a file, a name like {_DEFAULT}, or a hub detector.")
+
+# %% ../../../nbs/vision/detection/04_weights.ipynb #495be1c4
+_loading = threading.Lock()
 
 
 def load_detector(weights: str | Path | None = None) -> Detector:

@@ -28,7 +28,7 @@ from ...memory.journal.memories import storable
 from .model import ImageTextModel, unit
 from ..scene import Box, Scene, Thing, area, centre, iou, shared, sides
 
-# %% ../../../nbs/vision/embedding/02_crops.ipynb #34d0f29d
+# %% ../../../nbs/vision/embedding/02_crops.ipynb #26464695
 def cut(image: np.ndarray, box: Box, margin: float = 0.12) -> bytes:
     "`box` and its surroundings as a JPEG, of at most 448 pixels a side."
     size = np.array(image.shape[1::-1])
@@ -40,7 +40,7 @@ def cut(image: np.ndarray, box: Box, margin: float = 0.12) -> bytes:
         part = cv2.resize(part, [max(1, round(n * scale)) for n in part.shape[1::-1]], interpolation=cv2.INTER_AREA)
     return cv2.imencode(".jpg", part, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
 
-
+# %% ../../../nbs/vision/embedding/02_crops.ipynb #798ada93
 def embed(model: ImageTextModel, jpeg: bytes) -> np.ndarray | None:
     "The vector of a JPEG, or None if that is damaged."
     image = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR) if jpeg else None
@@ -91,7 +91,7 @@ class Crop:
         assert self.vector is not None
         return self.vector
 
-# %% ../../../nbs/vision/embedding/02_crops.ipynb #fc0eb123
+# %% ../../../nbs/vision/embedding/02_crops.ipynb #2053f980
 def short_name(camera: str) -> str:
     "What the names of one camera have in common, such as `hall.mp4` and `hall`, or `webcam 0` and `webcam`."
     return re.sub(r"\.(mp4|m4v|mov|mkv|avi|webm|ts|jpe?g|png)$|(?<=^webcam) 0$", "", camera.strip().lower())
@@ -101,13 +101,13 @@ def camera_key(name: str) -> str:
     "The name under which a camera's crops and examples are stored."
     return short_name(storable(name))
 
-
+# %% ../../../nbs/vision/embedding/02_crops.ipynb #0e129587
 def _on_record(db: sqlite3.Connection, crop: Crop, camera: str, recording: str | None) -> bool:
     sql = "SELECT box FROM crops WHERE camera = ? AND recording = ? AND abs(t - ?) < 1 AND track != ? AND NOT early"
     rows = db.execute(sql, (camera, recording, crop.t, crop.track)) if recording else ()
     return any(iou(json.loads(box), crop.box) > 0.7 for (box,) in rows)
 
-
+# %% ../../../nbs/vision/embedding/02_crops.ipynb #871c5262
 def _write(db: sqlite3.Connection, folder: Path, crop: Crop, camera: str, recording: str | None) -> None:
     if db.execute("SELECT 1 FROM crops WHERE id = ?", (crop.id,)).fetchone():
         return
@@ -120,7 +120,7 @@ def _write(db: sqlite3.Connection, folder: Path, crop: Crop, camera: str, record
     row = *what, recording, portable(Path(path), folder), crop.model, vector
     db.execute("INSERT INTO crops VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
-
+# %% ../../../nbs/vision/embedding/02_crops.ipynb #cacab4f0
 def write_crops(
     store: Store,
     camera: str,
@@ -150,7 +150,7 @@ def stored_vector(store: Store, model: ImageTextModel, row: sqlite3.Row) -> np.n
         store.rows("UPDATE crops SET model = ?, vector = ? WHERE id = ?", model.name, vector.tobytes(), row["id"])
     return vector
 
-# %% ../../../nbs/vision/embedding/02_crops.ipynb #dd49b463
+# %% ../../../nbs/vision/embedding/02_crops.ipynb #2a00c740
 def prune_pictures(store: Store) -> None:
     "Delete the arrivals' pictures and the crops that are past the limits in the settings."
     limits, last = config().snapshots, None
@@ -163,7 +163,7 @@ def prune_pictures(store: Store) -> None:
     if last:
         store.rows("DELETE FROM crops WHERE rowid <= ?", last)
 
-
+# %% ../../../nbs/vision/embedding/02_crops.ipynb #91ca1d2a
 def erase_crops(store: Store, before: datetime | None, camera: str | None) -> None:
     "Delete the crops that are both from before `before` and from `camera`."
     sql = "DELETE FROM crops WHERE (?1 IS NULL OR time < ?1) AND (?2 IS NULL OR camera = ?2) RETURNING picture"

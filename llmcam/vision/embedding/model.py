@@ -26,7 +26,7 @@ from ...base.settings import config
 from ...llm.local.hub import find_converted
 from ...llm.local.worker import SharedWorker, Worker
 
-# %% ../../../nbs/vision/embedding/01_model.ipynb #0bd8b997
+# %% ../../../nbs/vision/embedding/01_model.ipynb #c0860414
 class ImageTextModel(ABC):
     "Turns pictures and texts into vectors of length one."
 
@@ -45,7 +45,7 @@ class ImageTextModel(ABC):
         "Start to make it `ready`. The result raises if that fails."
         return in_background("llmcam download", lambda: None)
 
-
+# %% ../../../nbs/vision/embedding/01_model.ipynb #bc7b076b
 def unit(vectors: np.ndarray) -> np.ndarray:
     "Each of `vectors`, scaled to length one."
     return (vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)).astype(np.float32)
@@ -139,7 +139,7 @@ class SigLIP(ImageTextModel):
     def _side(self, texts: bool) -> Worker:
         return Worker("llmcam.vision.embedding.model:_Side", self._folder(), texts)
 
-# %% ../../../nbs/vision/embedding/01_model.ipynb #3f0b52eb
+# %% ../../../nbs/vision/embedding/01_model.ipynb #d9b163c5
 _DEFAULT = "google/siglip2-base-patch16-224"
 _siglip = functools.cache(SigLIP)
 
@@ -149,7 +149,7 @@ def image_text_model() -> ImageTextModel | None:
     name = os.environ.get("LLMCAM_SECOND_LOOK", "").strip() or config().models.second_look or _DEFAULT
     return None if name == "none" else Colours() if name == "colours" else _siglip(name.removeprefix("local:"))
 
-
+# %% ../../../nbs/vision/embedding/01_model.ipynb #b37ddef2
 def needed_model(patience: float = 3600) -> ImageTextModel:
     "The model, for work that cannot do without it. A download is waited for, up to `patience` seconds."
     if (model := image_text_model()) is None:

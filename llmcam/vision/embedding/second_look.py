@@ -31,7 +31,7 @@ from .model import ImageTextModel
 from .states import StateReader, readers
 from ..scene import Scene, Thing, iou
 
-# %% ../../../nbs/vision/embedding/07_second_look.ipynb #3445ea37
+# %% ../../../nbs/vision/embedding/07_second_look.ipynb #57dbf29d
 @dataclass(frozen=True)
 class Verdict:
     "What a second look has found out about a thing."
@@ -47,7 +47,7 @@ class Verdict:
         label = self.label if self.label and thing.label in out else thing.label
         return replace(thing, label=label, also=thing.also - out, name=self.name, unchecked=self.unchecked)
 
-
+# %% ../../../nbs/vision/embedding/07_second_look.ipynb #f6f536a6
 def _unchecked(examples: Sequence[Example]) -> Verdict:
     return Verdict(unchecked=any(example.kind == "name" for example in examples))
 

@@ -17,7 +17,7 @@ from weakref import WeakSet
 import cv2
 import numpy as np
 
-# %% ../../../nbs/vision/sources/01_buffer.ipynb #7c228426
+# %% ../../../nbs/vision/sources/01_buffer.ipynb #9ef7cec6
 BEFORE = AFTER = 4.0  # Seconds on each side of an event
 
 
@@ -28,7 +28,7 @@ class Piece(NamedTuple):
     data: np.ndarray  # A packet's bytes, or a frame in the layout yuv420p
     key: bool = True  # Whether decoding can start at it
 
-
+# %% ../../../nbs/vision/sources/01_buffer.ipynb #bc0e8167
 @dataclass(eq=False)
 class Footage:
     "The seconds around one checked frame."

@@ -24,10 +24,7 @@ from ...base.errors import LLMCamError
 from .source import Source, as_bgr, decode
 from .streams import TIMEOUT, LatestFrame
 
-# %% ../../../nbs/vision/sources/08_feeds.ipynb #25517e34
-_TRIAL = 30  # Frames by which an iterator is judged
-
-
+# %% ../../../nbs/vision/sources/08_feeds.ipynb #ad369b22
 def _picture(frame: Any) -> np.ndarray:
     if isinstance(frame, np.ndarray):
         return as_bgr(frame)
@@ -36,6 +33,9 @@ def _picture(frame: Any) -> np.ndarray:
     raise LLMCamError(
         f"A {type(frame).__name__} is no frame. Yield BGR arrays, Pillow images, or images' bytes or Paths."
     )
+
+# %% ../../../nbs/vision/sources/08_feeds.ipynb #d6443e63
+_TRIAL = 30  # Frames by which an iterator is judged
 
 
 class _IteratorReader:

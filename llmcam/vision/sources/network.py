@@ -27,7 +27,7 @@ from .options import UNTRUSTED, certificate_file, tls_options, trusting
 from .source import MAX_BYTES, decode
 from .streams import TIMEOUT, Pictures, VideoStream
 
-# %% ../../../nbs/vision/sources/06_network.ipynb #98854c3e
+# %% ../../../nbs/vision/sources/06_network.ipynb #66e04ccb
 _PLAIN_HOST = r"(?:localhost|[\w-]+(?:\.[\w-]+)+|\[[\da-fA-F:.]+\])(?::\d{1,5})?"
 _HOST = rf"(?:{_PLAIN_HOST}|[\w-]+(?::\d{{1,5}})?)"
 _SHAPES = [  # Of what follows "://", the surest first
@@ -42,7 +42,7 @@ def _unquoted(text: str) -> str:
     encoded = re.fullmatch(r"(?:[^%@#/? ]|%[\da-fA-F]{2})*", text) and "\ufffd" not in unquote(text)
     return unquote(text) if encoded else text
 
-
+# %% ../../../nbs/vision/sources/06_network.ipynb #b570e260
 @dataclass(frozen=True)
 class Address:
     "A camera's URL, taken apart."
@@ -89,7 +89,7 @@ class NetworkCamera(VideoStream):
         server = urlsplit(f"//{self._address.host}")
         return tls_options(server.hostname or "", server.port or port, self._certificate, TIMEOUT)
 
-# %% ../../../nbs/vision/sources/06_network.ipynb #8c9bddc3
+# %% ../../../nbs/vision/sources/06_network.ipynb #7ec32553
 def _take_jpeg(buffer: bytearray) -> bytes | None:
     "Remove the first whole JPEG from `buffer`, and return it."
     if (start := buffer.find(b"\xff\xd8\xff")) < 0:
@@ -103,7 +103,7 @@ def _take_jpeg(buffer: bytearray) -> bytes | None:
     del buffer[: end + 2]
     return picture
 
-
+# %% ../../../nbs/vision/sources/06_network.ipynb #706fcbdb
 def _chunks(response: requests.Response, buffer: bytearray, lasting: bool = False) -> Iterator[None]:
     "Add to `buffer` as the response comes in. If it is `lasting`, the time allowed starts anew as pictures are taken."
     began = time.monotonic()
@@ -114,7 +114,7 @@ def _chunks(response: requests.Response, buffer: bytearray, lasting: bool = Fals
         yield
         began = time.monotonic() if lasting and len(buffer) < size else began
 
-
+# %% ../../../nbs/vision/sources/06_network.ipynb #2c14e81c
 def _mjpeg(response: requests.Response) -> Pictures:
     buffer, given = bytearray(), -math.inf
     for _ in _chunks(response, buffer, lasting=True):
@@ -204,7 +204,7 @@ class _Client:
             return True
         return False
 
-# %% ../../../nbs/vision/sources/06_network.ipynb #8d79618b
+# %% ../../../nbs/vision/sources/06_network.ipynb #e191162a
 class _Body(io.RawIOBase):
     "A response as a file, of which `start` has been read already."
 
@@ -223,7 +223,7 @@ class _Body(io.RawIOBase):
     def close(self) -> None:
         self._response.close()
 
-
+# %% ../../../nbs/vision/sources/06_network.ipynb #64c9b07a
 def _fetch(client: _Client, first: list[_Body], url: str, flags: int, options: dict[str, str]) -> io.IOBase:
     "What FFmpeg asks for: the response that is open already, and then any parts of an HLS stream."
     part = {"Range": f"bytes={options['offset']}-{int(options['end_offset']) - 1}"} if "end_offset" in options else None

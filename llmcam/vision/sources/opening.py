@@ -35,7 +35,7 @@ def _remote(url: str, certificate: str | None = None) -> LiveSource:
         raise LLMCamError(f"That kind of URL is not a camera. {suggest(address.scheme, _SCHEMES)}")
     return (WebCamera if address.scheme.startswith("http") else NetworkCamera)(address, certificate)
 
-# %% ../../../nbs/vision/sources/09_opening.ipynb #cdbb2c2e
+# %% ../../../nbs/vision/sources/09_opening.ipynb #bb6b4d77
 _CHOICES = "Give a webcam's number, a URL, a file, a folder, or 'demo'."
 
 
@@ -52,7 +52,7 @@ def _local(text: str, patient: bool, names: Iterable[str]) -> Source:
         raise LLMCamError(f"There is no camera {text!r}. {suggest(text, [*known, 'demo'])}")
     raise LLMCamError(f"There is no file or folder {text[:200]!r}. {_CHOICES}")
 
-
+# %% ../../../nbs/vision/sources/09_opening.ipynb #d568a037
 def open_source(
     source: int | str | Path | Source | Iterable[Any],  # A webcam's number, a URL, a path, "demo", or frames
     patient: bool = False,  # If True, a live source that cannot be opened is no error, and is tried again

@@ -211,28 +211,28 @@ def _keep(track: Track, others: Sequence[Track], seen: float, picture: np.ndarra
         return True
     return track.parked_vehicle and age < 60 and end_same(track.picture, picture, track.box)
 
-# %% ../../../nbs/vision/tracking/02_tracker.ipynb #e0c847b4
-_START = 0.5  # What is detected within these first seconds has not arrived
-
-
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #e6a6e1b3
 def _compare(track: Track, picture: np.ndarray) -> None:
     "Find out whether the place of a confirmed track looks as it did."
     in_place = track.located == track.last_hit  # Else it was followed away from the place in its picture
     track.likeness = similarity(track.picture, picture, track.box) if in_place else 0.0
     track.unchanged = track.likeness > 0.9 or (track.parked and mostly_same(track.picture, picture, track.box))
 
-
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #62281a42
 def _sighted(track: Track, seen: float, before: np.ndarray, image: np.ndarray) -> Box | None:
     "Where a small thing is that was detected in the last frame and not in this one."
     wanted = 0 < seen - track.last_hit < 0.3 and not track.stationary and extent(track.box) < 0.3
     return found_again(before, image, track.box) if wanted else None
 
-
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #69b24fdb
 def _part_of(track: Track, other: Track) -> bool:
     "Whether `track` is a second box on a vehicle or an object that is known."
     small, large = sorted([area(track.box), area(other.box)])
     part = nested(track.box, other.box) and small > 0.15 * large
     return part and bool(other.id) and track.label not in ALIVE and similar_labels(track.label, other.label)
+
+# %% ../../../nbs/vision/tracking/02_tracker.ipynb #228a3127
+_START = 0.5  # What is detected within these first seconds has not arrived
 
 
 class Tracker:
