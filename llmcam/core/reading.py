@@ -6,11 +6,11 @@
 __all__ = ['decline_tool', 'checked', 'wait_for_tool', 'Domain', 'new_plan', 'pollable', 'check_tools', 'tool_choices',
            'planning_prompt', 'read_request']
 
-# %% ../../nbs/core/08_reading.ipynb #990cb677
+# %% ../../nbs/core/08_reading.ipynb #a71e8b05
 import functools
 import json
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from ..base.errors import LLMCamError, suggest
@@ -18,7 +18,7 @@ from ..base.states import PRESENCE, folded, known_values, state_lines
 from ..base.words import clipped, listed
 from .fc import form_msgs
 from .fn_to_schema import Tool, compact_schema, function_schema
-from .plan import Plan
+from .plan import Plan, on_duty
 from .prompts import CHANGE, READ, PromptBuilder, ShortPrompt, take_turn
 from .reports import Declined, Planned
 from ..llm.choose import choose_model
@@ -50,7 +50,7 @@ def wait_for_tool(plan_type: type[Plan]) -> Tool:
     tool["function"]["parameters"] = json.loads(schema, object_pairs_hook=lambda pairs: dict(filter(_worth_it, pairs)))
     return tool.replace(role="decision")
 
-# %% ../../nbs/core/08_reading.ipynb #5784b0d1
+# %% ../../nbs/core/08_reading.ipynb #4bb8ab88
 class Domain:
     "What a plan can be about."
 
@@ -71,7 +71,8 @@ class Domain:
         "`plan` with the model's words tied to things that exist, and a note on each change."
         wanted = [(folded(x.state), folded(x.value)) for x in (*plan.triggers, *plan.only_if) if x.state]
         known = self.states() | {"presence": list(PRESENCE)} if wanted else {}
-        return Planned(plan, tuple(note for pair in dict.fromkeys(wanted) for note in _doubts(*pair, known)))
+        doubts = [note for pair in dict.fromkeys(wanted) for note in _doubts(*pair, known)]
+        return Planned(plan, (*doubts, *_never_due(plan)))
 
 
 def _doubts(state: str, value: str, known: dict[str, list[str]]) -> Iterator[str]:
@@ -81,6 +82,13 @@ def _doubts(state: str, value: str, known: dict[str, list[str]]) -> Iterator[str
         yield f"No state is called {state!r} yet, and nothing checks it until it is set."
     elif value not in known[state]:
         yield f"So far {state} has been {listed(known[state], 'or') or 'unknown'}, and never {value}."
+
+
+def _never_due(plan: Plan) -> Iterator[str]:
+    hours = plan.model_copy(update={"days": None})
+    for clock in (trigger.time for trigger in plan.triggers if trigger.time and not trigger.stops):
+        if not on_duty(hours, datetime.fromisoformat(f"2000-01-01 {clock}Z"), UTC):
+            yield f"{clock} is outside the hours of this plan, so nothing happens then."
 
 # %% ../../nbs/core/08_reading.ipynb #4fedcbe8
 def new_plan(domain: Domain, arguments: dict[str, Any], before: Plan | None = None) -> Plan:
