@@ -16,6 +16,7 @@ from receivers import until
 import llmcam
 from llmcam import Assistant, LLMCamError, ScriptedModel, call
 from llmcam.agents.chat.forgetting import forget
+from llmcam.agents.chat.transcript import Transcript
 from llmcam.agents.watch.search import search
 from llmcam.agents.watch.teaching import delete_examples, examples, teach
 from llmcam.base.background import in_background
@@ -389,12 +390,13 @@ def test_chat_teaches_from_the_latest_alert_and_never_reads_a_file(clip):
     turns = [*lessons, call("search_pictures", description="red", camera=str(door))]
     model = ScriptedModel(*(each for turn in turns for each in (turn, "Done.")))
     with Assistant({"door": door}, model=model, weights=Blocks()) as assistant:
-        results = []
+        results, transcript = [], Transcript(assistant)
         for _ in turns:
-            assistant("Do it.")
+            transcript.send("Do it.").result(60)
             results.append(model.prompts[-1][0][-1]["content"])
     assert all("is called Max" in result for result in results[:2])
     assert "A person on door" in results[2] and "Nothing is on record" in results[3]
+    assert [bool(turn.pictures) for turn in transcript.turns()] == [False, False, True, False]
 
 
 @pytest.fixture

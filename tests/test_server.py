@@ -23,10 +23,13 @@ from receivers import HTTPReceiver
 
 from llmcam.agents.chat.assistant import Assistant
 from llmcam.agents.chat.cameras import Served
+from llmcam.agents.chat.forgetting import EVER, forget
+from llmcam.agents.chat.transcript import Transcript
 from llmcam.app.web.server import serve, serving
 from llmcam.base.errors import LLMCamError
 from llmcam.llm.model import ModelError, call, text_of
 from llmcam.llm.scripted import ScriptedModel
+from llmcam.vision.drawing import save_snapshot
 from llmcam.vision.scene import Frame
 
 TOKEN = "a-token-for-tests"
@@ -360,6 +363,21 @@ def test_the_chat_shows_what_was_seen_and_not_what_came_after(monkeypatch, home)
         assert Site(link)("POST", "/api/chat", {"message": "Who is there?"}).ok
     [picture] = home.glob("snapshots/chat-*")
     assert cv2.imread(str(picture)).shape == FRAME.image.shape != room.latest.frame.image.shape
+
+
+def test_the_chat_shows_no_picture_that_a_result_only_names():
+    name = save_snapshot(EMPTY).name
+    model = ScriptedModel(call("add_todo", text=f"Print {name} for Bo"), "Noted.")
+    with Assistant({"room": Still()}, model=model) as assistant:
+        (transcript := Transcript(assistant)).send("Remind me.").result(60)
+        assert name in assistant.messages[-2]["content"] and transcript.turns()[0].pictures == []
+
+
+def test_the_chat_saves_no_picture_of_a_turn_that_was_forgotten_meanwhile(home):
+    model = ScriptedModel(call("look"), lambda messages: f"{forget(before=EVER)} went.")
+    with Assistant({"room": Still()}, model=model) as assistant:
+        Transcript(assistant).send("Who is there?").result(60)
+    assert not list(home.glob("snapshots/chat-*"))
 
 
 def test_the_chat_shows_the_pictures_of_the_alerts_that_it_lists(monkeypatch):

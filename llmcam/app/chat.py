@@ -24,7 +24,7 @@ from ..base.redaction import redact
 from ..base.settings import home
 from ..core.reports import Declined, Notification, Planned, Report, Status, Stopped
 
-# %% ../../nbs/app/04_chat.ipynb #124e05e3
+# %% ../../nbs/app/04_chat.ipynb #9a428316
 class _History(FileHistory):
     def load_history_strings(self) -> Iterable[str]:
         return itertools.islice(super().load_history_strings(), 1000)
@@ -35,7 +35,7 @@ class _History(FileHistory):
         except (OSError, UnicodeError) as error:
             logging.getLogger("llmcam").warning("That line is not kept in the history: %s", error)
 
-
+# %% ../../nbs/app/04_chat.ipynb #3edbb9a1
 def _history() -> History:
     path = home() / TYPED
     try:
@@ -81,7 +81,7 @@ class _Screen:
         elif isinstance(report, Status) or (isinstance(report, Planned | Declined) and not self._answering):
             say("Notice", text, "yellow")
 
-# %% ../../nbs/app/04_chat.ipynb #3d90d38b
+# %% ../../nbs/app/04_chat.ipynb #098b50e5
 def _typed_lines(terminal: Terminal) -> Iterator[str]:
     mark = None
     while True:
@@ -100,7 +100,7 @@ def _typed_lines(terminal: Terminal) -> Iterator[str]:
         if line.strip():
             yield line
 
-
+# %% ../../nbs/app/04_chat.ipynb #13ab4d76
 def _interactive(screen: _Screen, terminal: Terminal) -> int:
     for line in _typed_lines(terminal):
         try:
@@ -111,13 +111,13 @@ def _interactive(screen: _Screen, terminal: Terminal) -> int:
             terminal.say("", "Interrupted. The watches go on.")
     return 0
 
-# %% ../../nbs/app/04_chat.ipynb #9fe17733
+# %% ../../nbs/app/04_chat.ipynb #24f2cf53
 def _piped(assistant: Assistant, screen: _Screen, terminal: Terminal, lines: Iterable[str]) -> int:
     failures = sum(not screen.answer(line) for line in lines if line.strip())
     running = [each for each in assistant.watches if each.state not in ("ended", "paused")]
     return follow(terminal, running) or int(failures > 0)
 
-
+# %% ../../nbs/app/04_chat.ipynb #ae0c773d
 def chat(
     assistant: Assistant,
     lines: Iterable[str] | None = None,  # The messages; by default, standard input

@@ -21,7 +21,7 @@ from ..base.redaction import redact
 if TYPE_CHECKING:
     from llmcam.agents.chat.assistant import Assistant
 
-# %% ../../nbs/app/09_cli.ipynb #9f81df6c
+# %% ../../nbs/app/09_cli.ipynb #962745f3
 app = typer.Typer(
     help="Tell a camera what to watch for, in a sentence.",
     no_args_is_help=True,
@@ -29,6 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+# %% ../../nbs/app/09_cli.ipynb #700f1752
 _SOURCE = (
     "A webcam's number, a URL, a file, a folder, a configured name, or demo. The optional NAME= names it in messages."
 )
@@ -51,7 +52,7 @@ _Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the c
 _Realtime = Annotated[bool, typer.Option("--realtime", help="Play a file at its own speed.")]
 _Json = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 
-# %% ../../nbs/app/09_cli.ipynb #8e2f60ca
+# %% ../../nbs/app/09_cli.ipynb #5a8abe44
 @app.command("watch")
 def _watch(
     request: str,
@@ -79,7 +80,7 @@ def _watch(
     with home_assistant():
         raise typer.Exit(run_watch(Terminal(json), request, camera, notify or None, model, weights, realtime, cluster))
 
-
+# %% ../../nbs/app/09_cli.ipynb #e35dc3ee
 @app.command("demo")
 def _demo(model: _Model = None, weights: _Weights = None, json: _Json = False) -> None:
     "Watch a short built-in scene. Needs no camera and no key."
@@ -91,7 +92,7 @@ def _demo(model: _Model = None, weights: _Weights = None, json: _Json = False) -
     terminal.say("Request", request, aside=True)
     raise typer.Exit(run_watch(terminal, request, "demo", [], model, weights))
 
-
+# %% ../../nbs/app/09_cli.ipynb #a1314fe9
 @app.command("resume")
 def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False) -> None:
     "Go on with interrupted watches, and send what still waits."
@@ -105,7 +106,7 @@ def _resume(model: _Model = None, cluster: _Cluster = None, json: _Json = False)
         terminal.say("Resumed", "; ".join(each.request for each in watches) or "No watch was interrupted.", aside=True)
         raise typer.Exit(follow(terminal, watches))
 
-# %% ../../nbs/app/09_cli.ipynb #a84c9220
+# %% ../../nbs/app/09_cli.ipynb #2d8b22eb
 @contextmanager
 def _assistant(
     cameras: list[str] | None, notify: list[str] | None, served: bool = False, **options: Any
@@ -125,7 +126,7 @@ def _assistant(
         finally:
             assistant.service.close(resumable=served)
 
-
+# %% ../../nbs/app/09_cli.ipynb #7d8b47e5
 @app.command("chat")
 def _chat(
     camera: _Cameras = None,
@@ -140,7 +141,7 @@ def _chat(
     with _assistant(camera, notify, model=model, weights=weights, cluster=cluster) as assistant:
         raise typer.Exit(chat(assistant))
 
-
+# %% ../../nbs/app/09_cli.ipynb #aa92b89c
 @app.command("mcp")
 def _mcp(
     camera: _Cameras = None,
@@ -179,7 +180,7 @@ def _serve(
         assistant.service.resume_stored()
         serve(assistant, host, port, lambda line: print(line, flush=True), work)
 
-# %% ../../nbs/app/09_cli.ipynb #453cd695
+# %% ../../nbs/app/09_cli.ipynb #4177780e
 @app.command("events")
 def _events(
     camera: _Camera = "0",
@@ -198,7 +199,7 @@ def _events(
         terminal.say("Detector", opened.detector_name, aside=True)
         raise typer.Exit(follow_camera(terminal, opened))
 
-
+# %% ../../nbs/app/09_cli.ipynb #f732a180
 @app.command("search")
 def _search(
     words: str,
@@ -217,7 +218,7 @@ def _search(
 
     show_search(Terminal(json), words, camera, weights)
 
-
+# %% ../../nbs/app/09_cli.ipynb #4a692d31
 @app.command("state")
 def _state(
     name: Annotated[str | None, typer.Argument(help="Such as presence. Without it, all are listed.")] = None,
@@ -229,7 +230,7 @@ def _state(
 
     run_state(name, value, until)
 
-
+# %% ../../nbs/app/09_cli.ipynb #c7ef2f00
 @app.command("counts")
 def _counts(
     by: Annotated[Literal["hour", "day"], typer.Option(help="The length of a period.")] = "hour",
@@ -243,7 +244,7 @@ def _counts(
 
     show_counts(Terminal(), by, camera, csv)
 
-
+# %% ../../nbs/app/09_cli.ipynb #b69e91ac
 @app.command("history")
 def _history(
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="How many of the newest to list.")] = 1000,
@@ -261,7 +262,7 @@ def _history(
     if not entries:
         terminal.say("History", "Nothing has been sent yet.", aside=True)
 
-
+# %% ../../nbs/app/09_cli.ipynb #9e9f49c3
 @app.command("forget")
 def _forget(
     older_than: Annotated[

@@ -57,13 +57,13 @@ def split_name(argument: str) -> tuple[str | None, str]:
         raise LLMCamError("--camera takes NAME=SOURCE or SOURCE, and a part is empty. For example: --camera door=0")
     return name, source
 
-# %% ../../nbs/app/02_commands.ipynb #67c46ad1
+# %% ../../nbs/app/02_commands.ipynb #12d03e1d
 def _name_of(source: str) -> str:
     if source in config().cameras:
         return source
     return "webcam" if source.isdigit() else "stream" if "://" in source else Path(source).stem or "camera"
 
-
+# %% ../../nbs/app/02_commands.ipynb #895dd101
 def named_cameras(arguments: Sequence[str]) -> dict[str, str]:
     "The source of each camera in `arguments`, by name."
     pairs, cameras = [split_name(argument) for argument in arguments], {}
@@ -107,7 +107,7 @@ def follow(terminal: Terminal, watches: Sequence[Watch]) -> int:
         return 1
     return 0 if all(each.plan for each in watches) else 2
 
-# %% ../../nbs/app/02_commands.ipynb #d199bed8
+# %% ../../nbs/app/02_commands.ipynb #af2321ab
 def _deliver(terminal: Terminal, watches: Sequence[Watch]) -> None:
     if outbox().flush(2):
         terminal.say("Sending", "Trying for up to 30 s. Ctrl-C leaves the rest for the next run.", aside=True)
@@ -117,7 +117,7 @@ def _deliver(terminal: Terminal, watches: Sequence[Watch]) -> None:
         with suppress(LLMCamError):
             each.wait(5)
 
-
+# %% ../../nbs/app/02_commands.ipynb #a1e7457b
 def _raise_failure(terminal: Terminal, stopped: Stopped | None) -> None:
     "With `--json`, a failure is also told on standard error, where a person will see it."
     if stopped and stopped.failed and terminal.as_json:

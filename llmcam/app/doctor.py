@@ -76,14 +76,14 @@ def _check(area: str, name: str, check: Callable[[], str], remedy: str, seconds:
         text, remedy, *_ = *re.split(r"(?<=\.) (?=[A-Z])", text, maxsplit=1), remedy
     return Finding(area, name, False, text, remedy)
 
-# %% ../../nbs/app/08_doctor.ipynb #35811e9f
+# %% ../../nbs/app/08_doctor.ipynb #b1536680
 def _settings() -> str:
     found, path = config(), config_path()
     if not path.exists():
         return f"There is no {path}, so the defaults apply."
     return f"{path} names {counted(len(found.cameras), 'camera')} and {counted(len(found.channels), 'channel')}."
 
-
+# %% ../../nbs/app/08_doctor.ipynb #2d3f2dbf
 def _folder() -> str:
     if (free := shutil.disk_usage(home()).free) < 100e6:
         raise LLMCamError(f"{home()} has only {free / 1e6:.0f} MB free. Make room, or set LLMCAM_HOME to another disk.")
@@ -91,14 +91,14 @@ def _folder() -> str:
         file.write(b"llmcam")
     return f"{home()} has {free / 1e9:.1f} GB free."
 
-
+# %% ../../nbs/app/08_doctor.ipynb #3631a841
 def _store() -> str:
     with (store := Store()).transaction() as db:
         if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
             raise LLMCamError(f"{store.path} is damaged. Move it aside; sqlite3's .recover may rescue its contents.")
     return f"{store.path} is sound."
 
-
+# %% ../../nbs/app/08_doctor.ipynb #9024e197
 def _undelivered() -> str:
     waiting = [delivery for entry in read_waiting(Store()) for delivery in entry.deliveries]
     if not waiting:
@@ -107,13 +107,13 @@ def _undelivered() -> str:
     why = next((f" ({d.error.replace('. ', '; ').rstrip('.')})" for d in reversed(waiting) if d.error), "")
     raise LLMCamError(f"Not yet delivered: {listed(tally)}{why}.")
 
-# %% ../../nbs/app/08_doctor.ipynb #90c98014
+# %% ../../nbs/app/08_doctor.ipynb #6fdc134d
 def _detector(weights: str | None) -> str:
     detector = load_detector(weights)
     detector(demo_image(0))
     return f"{detector.name} runs, and knows {counted(len(detector.labels), 'label')}."
 
-
+# %% ../../nbs/app/08_doctor.ipynb #6f3447dd
 def _pictures(source: Source, seconds: float) -> list[np.ndarray]:
     "A camera's first picture. Of a recording, also a few later ones."
     began = time.monotonic()
@@ -172,7 +172,7 @@ def _embedded(name: str, *modules: str) -> str:
     later = "It is not downloaded yet, so its first use needs the network and some minutes."
     return f"{name} runs on this machine. {later}"
 
-# %% ../../nbs/app/08_doctor.ipynb #0a1dc42b
+# %% ../../nbs/app/08_doctor.ipynb #733deb8b
 def _language(name: str | None) -> str:
     def add(a: int, b: int) -> int:
         "Add two numbers."
@@ -189,7 +189,7 @@ def _language(name: str | None) -> str:
         )
     return f"{model.name} called a tool in {time.monotonic() - began:.1f} s."
 
-
+# %% ../../nbs/app/08_doctor.ipynb #0eb95386
 def _vision(language: str | None) -> str:
     vision = Vision(choose_model(language))
     if vision.probe(cv2.imencode(".jpg", cv2.resize(demo_image(0), (256, 144)))[1].tobytes()):
@@ -205,7 +205,7 @@ def _second_look() -> str:
         return f"{model.name} runs on this machine, and is ready."
     return _embedded(model.name) if find_spec("optimum") else f"It needs the `local` extra. {without}"
 
-# %% ../../nbs/app/08_doctor.ipynb #a5308b17
+# %% ../../nbs/app/08_doctor.ipynb #8d7afd70
 def _channel(url: str, send: bool) -> str:
     channels.check_url(url)
     if not send:
@@ -213,7 +213,7 @@ def _channel(url: str, send: bool) -> str:
     channels.send(url, uuid.uuid4().hex[:12], "llmcam", "This is a test message from llmcam doctor.")
     return f"{channels.channel_name(url)} took a test message."
 
-
+# %% ../../nbs/app/08_doctor.ipynb #abcfc1cc
 def _default_channels(notify: Sequence[str] | None) -> str:
     return f"Besides the terminal, alerts go to {counted(len(channel_urls(notify)), 'channel')}."
 

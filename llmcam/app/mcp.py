@@ -32,7 +32,7 @@ from ..llm.model import Model
 if TYPE_CHECKING:
     from llmcam.agents.chat.assistant import Assistant
 
-# %% ../../nbs/app/07_mcp.ipynb #55343a51
+# %% ../../nbs/app/07_mcp.ipynb #1aaba351
 _JPEG = "image/jpeg"
 
 
@@ -47,7 +47,7 @@ def _encoded(alert: Notification | None) -> str | None:
         return base64.b64encode(alert.snapshot.read_bytes()).decode() if alert and alert.snapshot else None
     return None
 
-
+# %% ../../nbs/app/07_mcp.ipynb #36898f13
 def _resources() -> list[types.Resource]:
     return [
         types.Resource(uri=uri, name=f"{a.time.astimezone():%c}", description=redact(a.message), mime_type=_JPEG)

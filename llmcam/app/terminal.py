@@ -26,11 +26,11 @@ from ..core.reports import Notification, Report, Stopped
 if TYPE_CHECKING:
     from llmcam.delivery.messages import StoredMessage
 
-# %% ../../nbs/app/01_terminal.ipynb #5e8753d8
+# %% ../../nbs/app/01_terminal.ipynb #336f3ae3
 def _plain(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "�", redact(text))
 
-
+# %% ../../nbs/app/01_terminal.ipynb #a27d76a5
 def _clock(t: float) -> str:
     return f"{int(t // 60)}:{t % 60:04.1f}"
 

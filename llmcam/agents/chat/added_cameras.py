@@ -24,7 +24,7 @@ from ...vision.demo import DEMO_SECONDS, demo_image
 from ...vision.embedding.crops import camera_key
 from ...vision.sources.source import Source
 
-# %% ../../../nbs/agents/chat/01_added_cameras.ipynb #00e11aac
+# %% ../../../nbs/agents/chat/01_added_cameras.ipynb #7268ef27
 def _allowed(source: str) -> str:
     if re.fullmatch(r"\d\d?|demo", source) or "://" in source:
         return source
@@ -37,7 +37,7 @@ def _allowed(source: str) -> str:
         "A camera's address starts with rtsp:// or http://. A file must be in one of the settings' camera_folders."
     )
 
-
+# %% ../../../nbs/agents/chat/01_added_cameras.ipynb #a834115a
 @dataclass(frozen=True, repr=False)
 class Added:
     "A camera from the page. Its source may hold a password."
@@ -64,7 +64,7 @@ def endless(source: Any) -> Any:
         return table.model_copy(update={"source": _EndlessDemo()}) if table.source == "demo" else None
     return _EndlessDemo() if isinstance(source, str) and source == "demo" else None
 
-# %% ../../../nbs/agents/chat/01_added_cameras.ipynb #a2863295
+# %% ../../../nbs/agents/chat/01_added_cameras.ipynb #957ec0b7
 def read_added(store: Store) -> dict[str, Added]:
     "The stored cameras by name, oldest first."
     return {name: Added(source, rotate) for name, source, rotate in store.rows("SELECT * FROM cameras ORDER BY rowid")}
@@ -81,7 +81,7 @@ def rename_stored(store: Store, old: str, new: str) -> None:
             names = (camera_key(new), camera_key(old)) if table in ("crops", "examples") else (new, old)
             db.execute(f"UPDATE OR REPLACE {table} SET camera = ? WHERE camera = ?", names)
 
-
+# %% ../../../nbs/agents/chat/01_added_cameras.ipynb #c45d973d
 def turn_stored(store: Store, camera: str, rotate: int) -> None:
     "Store a camera's new rotation, and turn its zones to match."
     quarters = (rotate - read_added(store)[camera].rotate) // 90 % 4

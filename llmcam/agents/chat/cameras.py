@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Served', 'new_name', 'Cameras']
 
-# %% ../../../nbs/agents/chat/02_cameras.ipynb #f269b473
+# %% ../../../nbs/agents/chat/02_cameras.ipynb #12f7e86e
 import itertools
 import json
 import threading
@@ -21,7 +21,6 @@ from ...base.settings import config, setting
 from ...base.store import Store
 from ...base.words import clipped
 from ...vision.camera import Camera, ignore_places
-from ...vision.scene import Scene
 from ...vision.zones import Zone, check_zone, rectangle
 
 # %% ../../../nbs/agents/chat/02_cameras.ipynb #5b8a1037
@@ -35,7 +34,7 @@ def _check_can_go(camera: Camera, name: str, removed: bool) -> None:
     if removed and (configured := config().cameras.get(camera.source or "")) and name in configured.zones:
         raise LLMCamError(f"The zone {name!r} is in the settings file. Remove it there.")
 
-# %% ../../../nbs/agents/chat/02_cameras.ipynb #93b10d06
+# %% ../../../nbs/agents/chat/02_cameras.ipynb #f6123a56
 _MAX_ZONES = 50
 
 
@@ -57,13 +56,6 @@ def _set_zone(store: Store, camera: Camera, name: str, points: Sequence[Sequence
     elif camera.zones.pop(name, None):
         ignore_places(camera, _ignored(store, camera))
 
-
-def _restore_zones(store: Store, camera: Camera) -> None:
-    for name, points in store.rows("SELECT name, points FROM zones WHERE camera = ?", camera.name):
-        camera.zones[name] = Zone(name, json.loads(points))
-    if ignored := _ignored(store, camera):
-        ignore_places(camera, ignored)
-
 # %% ../../../nbs/agents/chat/02_cameras.ipynb #95abd0df
 def _ignored(store: Store, camera: Camera) -> list[str]:
     configured = config().cameras.get(camera.source or "")
@@ -78,7 +70,14 @@ def _ignore(store: Store, camera: Camera, box: Sequence[float]) -> None:
     store.rows("REPLACE INTO ignored VALUES (?, ?)", camera.name, name)
     ignore_places(camera, _ignored(store, camera))
 
-# %% ../../../nbs/agents/chat/02_cameras.ipynb #4feec694
+# %% ../../../nbs/agents/chat/02_cameras.ipynb #d8320bef
+def _restore_zones(store: Store, camera: Camera) -> None:
+    for name, points in store.rows("SELECT name, points FROM zones WHERE camera = ?", camera.name):
+        camera.zones[name] = Zone(name, json.loads(points))
+    if ignored := _ignored(store, camera):
+        ignore_places(camera, ignored)
+
+# %% ../../../nbs/agents/chat/02_cameras.ipynb #e1973afb
 class Served(dict[str, Any]):
     "The sources of `llmcam serve`. The cameras from the page join them, so there need not be any."
 
@@ -92,7 +91,7 @@ def _by_name(sources: Mapping[str, Any] | None) -> dict[str, Any]:
         raise LLMCamError(f"Two cameras' names differ only by case. Rename one of: {', '.join(named)}.")
     return named
 
-
+# %% ../../../nbs/agents/chat/02_cameras.ipynb #34fb1d5b
 def new_name(name: str, names: Sequence[str]) -> str:
     "`name` on one line, if a camera can have it beside those with `names`."
     if not (0 < len(name := " ".join(name.split())) <= 40 and name.isprintable()) or "://" in name:
@@ -101,10 +100,8 @@ def new_name(name: str, names: Sequence[str]) -> str:
         raise LLMCamError(f"There is a camera {name!r} already. Choose another name.")
     return name
 
-
+# %% ../../../nbs/agents/chat/02_cameras.ipynb #45f64e10
 def _meant(name: str | None, names: Sequence[str]) -> str:
-    if not names:
-        raise LLMCamError("There is no camera yet. Add one under Set-up.")
     if not name and len(names) > 1:
         raise LLMCamError(f"Which camera? There are: {', '.join(names)}.")
     for each in names:
@@ -112,7 +109,7 @@ def _meant(name: str | None, names: Sequence[str]) -> str:
             return each
     raise LLMCamError(f"There is no camera {clipped(name or '', 60)!r}. {suggest(name or '', names)}")
 
-# %% ../../../nbs/agents/chat/02_cameras.ipynb #551dce02
+# %% ../../../nbs/agents/chat/02_cameras.ipynb #f71ca2d4
 class _OpenCameras:
     def __init__(self, sources: Mapping[str, Any] | None = None, weights: Any = None, cluster: str | None = None):
         self.cluster, self._sources, self._closed = cluster, _by_name(sources), False
@@ -120,7 +117,6 @@ class _OpenCameras:
         self._open: dict[str, Camera] = {}
         self._recorders: dict[str, tuple[Recorder, ExitStack]] = {}
         self.served = isinstance(sources, Served)
-        self.looked_at: dict[str, Scene] = {}  # What `look` last gave for each
         with ExitStack() as undo:
             undo.callback(self.close)
             for name in self._sources:
@@ -134,11 +130,17 @@ class _OpenCameras:
     def names(self) -> list[str]:
         return list(self._sources)
 
+    def check_any(self) -> None:
+        "Raise if there is no camera."
+        if not self._sources:
+            raise LLMCamError("There is no camera yet. Add one under Set-up.")
+
     def get(self, name: str | None = None, play: bool = False) -> Camera:
         "The camera called `name`, which may be left out if there is only one. With `play`, it is set playing."
         with self._lock:
             if self._closed:
                 raise LLMCamError("This assistant is closed. Make a new one.")
+            self.check_any()
             key = _meant(name, self.names)
             source, camera = self._sources[key], self._open.get(key)
             if camera is None or (camera.ended and camera.source and camera is not source):
@@ -171,20 +173,14 @@ class _OpenCameras:
         return camera
 
     def _release(self, name: str) -> None:
-        self.looked_at.pop(name, None)
         if camera := self._open.pop(name, None):
             self._recorders.pop(name)[1].close()
             if camera is not self._sources.get(name):
                 camera.close()
 
-# %% ../../../nbs/agents/chat/02_cameras.ipynb #f8625926
+# %% ../../../nbs/agents/chat/02_cameras.ipynb #33b76bb7
 class Cameras(_OpenCameras):
     "The user's cameras, by name."
-
-    def look(self, camera: Camera) -> Scene:
-        "What `camera` sees now. It is kept, so that an answer can be shown with the picture that it was about."
-        scene = self.looked_at[camera.name] = camera.look()
-        return scene
 
     def set_zone(self, camera: str, name: str, points: Sequence[Sequence[float]] | None) -> None:
         "Name an area or a line on `camera`, for good. With no `points`, forget one that was named so."

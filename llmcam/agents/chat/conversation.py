@@ -108,7 +108,7 @@ def record_turn(journal: Journal, turn: Sequence[Message], cameras: Sequence[str
 def _quoted(message: Message) -> str:
     return json.dumps(clipped(text_of(message), 1000), ensure_ascii=False)
 
-# %% ../../../nbs/agents/chat/11_conversation.ipynb #fc162321
+# %% ../../../nbs/agents/chat/11_conversation.ipynb #fccf2460
 class Conversation:
     "The turns since the last deletion."
 
@@ -130,8 +130,7 @@ class Conversation:
         return self._messages
 
     def answer(self, said: Message) -> str:
-        if not self._service.cameras.names:
-            raise LLMCamError("There is no camera yet. Add one under Set-up.")
+        self._service.cameras.check_any()
         if not self._lock.acquire(timeout=300):
             raise LLMCamError("The assistant is still busy with an earlier message. Try again.")
         try:

@@ -54,7 +54,7 @@ class GoalPlan(BaseModel):
         since, until = self.since.astimezone(), self.until.astimezone()
         return f"on {self.camera}, from {since:%a %d %b %H:%M} to {until:%a %d %b %H:%M}"
 
-# %% ../../../nbs/agents/chat/07_goal_plans.ipynb #8a7ac4e2
+# %% ../../../nbs/agents/chat/07_goal_plans.ipynb #0ff03ade
 _GOAL_PLANS = TypeAdapter(list[GoalPlan])
 
 
@@ -68,7 +68,7 @@ def _migrated(entry: dict[str, Any], store: Store) -> dict[str, Any]:
                 watches[id] = plan.model_copy(update={"duration": None, "stop_at": None})
     return entry | {"format": 2, "watches": watches}
 
-
+# %% ../../../nbs/agents/chat/07_goal_plans.ipynb #fb92d2c4
 def load_goal_plans(path: Path, now: datetime) -> list[GoalPlan]:
     "The goals in `path` that have not run out."
     try:
@@ -160,12 +160,7 @@ def draft(
     system = Prompt("\n".join([_GOAL, f"It is {now:%A %d %B %Y, %H:%M}.", *at_hand]), "\n".join(["Goal", *at_hand]))
     return _read(model, system, goal, now, new=True)
 
-# %% ../../../nbs/agents/chat/07_goal_plans.ipynb #fd5c125a
-_REVISE = """The user corrects the goal below. In one reply: if its period changes, call during with the whole new \
-period. If its watches change, call wait_for once for each watch that it should now have, the unchanged ones too, with \
-no duration. Call cancel only to call it all off. If you cannot tell what to change, call nothing and say so."""
-
-
+# %% ../../../nbs/agents/chat/07_goal_plans.ipynb #d74e667e
 def _moment(time: datetime, now: datetime) -> str:
     time = time.astimezone()
     days = (time.date() - now.astimezone().date()).days
@@ -177,6 +172,11 @@ def _period(goal_plan: GoalPlan, now: datetime) -> str:
     midnight = f"{goal_plan.until.astimezone():%H:%M}" == "00:00"  # It is shown as the end of the day before.
     end = _moment(goal_plan.until - timedelta(minutes=midnight), now)
     return f"{_moment(goal_plan.since, now)} to {end}" if goal_plan.since > now else f"until {end}"
+
+# %% ../../../nbs/agents/chat/07_goal_plans.ipynb #909312e8
+_REVISE = """The user corrects the goal below. In one reply: if its period changes, call during with the whole new \
+period. If its watches change, call wait_for once for each watch that it should now have, the unchanged ones too, with \
+no duration. Call cancel only to call it all off. If you cannot tell what to change, call nothing and say so."""
 
 
 def revised(model: Model, goal_plan: GoalPlan, correction: str, at_hand: Sequence[str], now: datetime) -> Draft:

@@ -55,6 +55,16 @@ def _start(service: Service, goal_plan: GoalPlan, plans: Sequence[CameraPlan], n
         undo.pop_all()
     return watches
 
+# %% ../../../nbs/agents/chat/08_goals.ipynb #7dc56a81
+def _begin(service: Service, goal: str, camera: str, found: Draft, earlier: Sequence[GoalPlan]) -> GoalPlan:
+    "The goal that `found` describes, with its watches running."
+    assert found.period
+    goal_plan, now = GoalPlan(goal=goal, camera=camera, since=found.period[0], until=found.period[1]), found.now
+    if earlier and earlier[-1].remaining(now) == goal_plan.remaining(now):
+        goal_plan.watches = earlier[-1].watches
+    goal_plan.watches = _start(service, goal_plan, found.plans, now)
+    return goal_plan
+
 # %% ../../../nbs/agents/chat/08_goals.ipynb #cb8f5c01
 def _stop(service: Service, ids: Collection[str]) -> None:
     "End these watches, and see that none of them is resumed."
@@ -67,19 +77,19 @@ def _stop(service: Service, ids: Collection[str]) -> None:
             record.save()
         record.release()
 
-# %% ../../../nbs/agents/chat/08_goals.ipynb #27ca9d9d
+# %% ../../../nbs/agents/chat/08_goals.ipynb #1216e716
 def _at_hand(camera: Camera) -> list[str]:
     "The lines about the camera's zones, labels and names, as a request has them after its task's name."
     return Grounding(camera.labels, camera.zones, names=lambda: taught_names(camera.name)).head()[1:]
 
-
+# %% ../../../nbs/agents/chat/08_goals.ipynb #22ed089e
 def _who_will(workspace: Workspace) -> str:
     "A warning, if no work cycle runs in `workspace`."
     if free := claim("work cycle", workspace.folder):
         free.release()
     return " To-dos wait until the work cycle runs: llmcam serve --work." if free else ""
 
-
+# %% ../../../nbs/agents/chat/08_goals.ipynb #a38a3ee7
 def _announce(service: Service, goal_plan: GoalPlan, title: str) -> str:
     "Note the goal's to-do, and say what will happen."
     hours = counted(math.ceil((goal_plan.until - goal_plan.since).total_seconds() / 3600), "hour")
@@ -103,7 +113,7 @@ def _scheduled(text: str, when: str | None, now: datetime) -> tuple[str, datetim
         raise LLMCamError(f"{when!r} has passed. Name a time that is still to come.")
     return f"{when}: {due(text, now).job}" if found.repeats else text, found.time
 
-# %% ../../../nbs/agents/chat/08_goals.ipynb #ffee59ef
+# %% ../../../nbs/agents/chat/08_goals.ipynb #68d6e80b
 _lock = threading.Lock()
 
 
@@ -133,7 +143,8 @@ class Goals:
         with _lock:
             found = draft(self._service.model, goal, _at_hand(opened), self._minute())
             same = [old for old in self.plans if (old.goal, old.camera) == (goal, opened.name)]
-            return self._replace(same[-1] if same else None, self._begin(goal, opened.name, found, same), "The plan")
+            new = _begin(self._service, goal, opened.name, found, same)
+            return self._replace(same[-1] if same else None, new, "The plan")
 
     def revise_plan(
         self,
@@ -147,7 +158,7 @@ class Goals:
                 raise LLMCamError(f"There is no plan to revise{f' on {name}' if name else ''}. Give a goal first.")
             opened = self._service.cameras.get((old := plans[-1]).camera)
             found = revised(self._service.model, old, correction, _at_hand(opened), self._minute())
-            new = None if found.cancelled else self._begin(old.goal, old.camera, found, [old])
+            new = None if found.cancelled else _begin(self._service, old.goal, old.camera, found, [old])
             return self._replace(old, new, "The revised plan")
 
     def add_todo(
@@ -163,14 +174,6 @@ class Goals:
 
     def _minute(self) -> datetime:
         return self._clock().astimezone().replace(second=0, microsecond=0)
-
-    def _begin(self, goal: str, camera: str, found: Draft, earlier: Sequence[GoalPlan]) -> GoalPlan:
-        assert found.period
-        goal_plan, now = GoalPlan(goal=goal, camera=camera, since=found.period[0], until=found.period[1]), found.now
-        if earlier and earlier[-1].remaining(now) == goal_plan.remaining(now):
-            goal_plan.watches = earlier[-1].watches
-        goal_plan.watches = _start(self._service, goal_plan, found.plans, now)
-        return goal_plan
 
     def _replace(self, old: GoalPlan | None, new: GoalPlan | None, title: str) -> str:
         plans = [plan for plan in self.plans if plan != old]

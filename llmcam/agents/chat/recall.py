@@ -18,7 +18,7 @@ from ...base.words import clipped, counted, listed, one
 from ...memory.journal.journal import Journal, Memory
 from ...vision.tracking.tracks import MOVERS
 
-# %% ../../../nbs/agents/chat/05_recall.ipynb #4a5741a6
+# %% ../../../nbs/agents/chat/05_recall.ipynb #e0d26315
 _SHOWN = 5
 
 
@@ -31,7 +31,7 @@ def _totals(counts: Counter[str]) -> str:
     others = counts.total() - sum(number for _, number in most)
     return listed([counted(number, label) for label, number in most] + [counted(others, "other")] * bool(others))
 
-
+# %% ../../../nbs/agents/chat/05_recall.ipynb #2b9ae21e
 def _overview(scope: Scope) -> list[str]:
     came, left, alerts = scope.tally("arrival"), scope.tally("departure"), scope.tally("alert").total()
     totals = [f"{_totals(counts)} {verb}" for counts, verb in ((came, "came"), (left, "left")) if counts]

@@ -81,16 +81,16 @@ class Scope:
     def _filters(self) -> list[dict[str, Any]]:
         return [{"since": self.period.since, "until": self.period.until, "camera": name} for name in self.names]
 
-# %% ../../../nbs/agents/chat/04_scope.ipynb #9a99f2eb
-_SILENCE = timedelta(minutes=30)
-_AWAY = r"(while|when) (i|we) (was|were) (out|away|gone|asleep|at \w+)|since (i|we) (left|went \w+)|in (my|our) absence"
-
-
+# %% ../../../nbs/agents/chat/04_scope.ipynb #2c171ac4
 def on_record(store: Store) -> list[str]:
     "The names of the cameras of which `store` remembers anything."
     rows = store.rows("SELECT DISTINCT camera FROM spans")
     rows += store.rows("SELECT DISTINCT camera FROM memories WHERE camera NOT NULL")
     return list(dict.fromkeys(row[0] for row in rows))
+
+# %% ../../../nbs/agents/chat/04_scope.ipynb #61b892c2
+_SILENCE = timedelta(minutes=30)
+_AWAY = r"(while|when) (i|we) (was|were) (out|away|gone|asleep|at \w+)|since (i|we) (left|went \w+)|in (my|our) absence"
 
 
 @dataclass(frozen=True)

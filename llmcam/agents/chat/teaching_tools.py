@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['TeachingTools']
 
-# %% ../../../nbs/agents/chat/09_teaching_tools.ipynb #00a6e3ec
+# %% ../../../nbs/agents/chat/09_teaching_tools.ipynb #fd025141
 from .scope import Archive
-from .service import NO_WATCH, Service
+from .service import NO_WATCH, Service, show
 from ..watch import teaching
 from ..watch.coverage import moment
 from ..watch.search import rank, recorded
@@ -27,7 +27,7 @@ def _latest_alert(camera: str | None) -> tuple[str, str]:
             return id, message
     raise LLMCamError(f"There is no alert{f' from {clipped(camera, 60)}' if camera else ''} to learn from yet.")
 
-# %% ../../../nbs/agents/chat/09_teaching_tools.ipynb #f063c7ff
+# %% ../../../nbs/agents/chat/09_teaching_tools.ipynb #c4ccdc2f
 _PATIENCE, _SEARCH, _LISTED = 5, 20, 5  # Seconds for the model, and for making vectors; matches
 
 
@@ -71,11 +71,10 @@ class TeachingTools:
         scope = Archive(self._service.journal, self._service.cameras.names).scope(period, camera)
         rows, words = recorded(camera or None, scope.period.since, scope.period.until), clipped(description, 300)
         matches, left = rank(needed_model(_PATIENCE), words, rows, _LISTED, _SEARCH)
+        show(*(x.snapshot for x in matches))
         lines = [
             f"{one(x.label).capitalize()} on {x.camera} at {moment(x.time, scope.now)}: {x.snapshot}" for x in matches
         ]
         head = f"these look most like {words!r}:" if matches else f"nothing looks like {words!r}."
-        rest = [f"The oldest {counted(left, 'picture')} could not be searched in time. Ask again to go on."] * bool(
-            left
-        )
-        return scope.answer([f"{scope.words}, {head}", *lines, *rest])
+        rest = f"The oldest {counted(left, 'picture')} could not be searched in time. Ask again to go on."
+        return scope.answer([f"{scope.words}, {head}", *lines, *([rest] if left else [])])

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Turn', 'Busy', 'Transcript']
 
-# %% ../../../nbs/agents/chat/13_transcript.ipynb #64490085
+# %% ../../../nbs/agents/chat/13_transcript.ipynb #303e9014
 import json
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,32 +17,30 @@ from pathlib import Path
 from typing import Any
 
 from .assistant import Assistant
+from .service import MAX_PICTURES, shown
 from ...base.background import in_background
 from ...base.errors import LLMCamError, one_line
 from ...base.redaction import safe_text
 from ...base.store import Store
 from ...core.reading import checked
-from ...llm.model import Message, calls_in
+from ...llm.model import Message
 from ...vision.drawing import annotate, save_snapshot
+from ...vision.scene import Scene
 
-# %% ../../../nbs/agents/chat/13_transcript.ipynb #798baebb
-_PICTURES = 6  # Of one answer
+# %% ../../../nbs/agents/chat/13_transcript.ipynb #a69d525f
+def _file_names(pictures: Sequence[Path | Scene]) -> list[str]:
+    "The first few of `pictures`, as files in the snapshots folder."
+    names: list[str] = []
+    for picture in pictures:
+        with suppress(LLMCamError, OSError):
+            if isinstance(picture, Scene) and len(names) < MAX_PICTURES:
+                path = save_snapshot(annotate(picture))
+                picture = path.rename(path.with_name(f"chat-{path.name}"))
+            if isinstance(picture, Path) and picture.is_file() and picture.name not in names:
+                names.append(picture.name)
+    return names[:MAX_PICTURES]
 
-
-def _pictures(assistant: Assistant, turn: Sequence[Message]) -> Iterator[str]:
-    cameras, folder = assistant.service.cameras, assistant.journal.folder / "snapshots"
-    for made, result in calls_in(turn):
-        with suppress(LLMCamError, OSError, ValueError, AttributeError):  # The call itself may have been a bad one
-            names = [Path(word).name for word in result.split() if word.endswith((".jpg", ".jpeg"))]
-            yield from [name for name in names if (folder / name).is_file()][-_PICTURES:]
-            if made.name in ("look", "ask_image"):
-                named = json.loads(made.arguments).get("camera")
-                for name in [named] if named else cameras.names[:_PICTURES]:
-                    if (scene := cameras.looked_at.get(cameras.get(name).name)) and scene.frame:
-                        path = save_snapshot(annotate(scene))
-                        yield path.rename(path.with_name(f"chat-{path.name}")).name
-
-# %% ../../../nbs/agents/chat/13_transcript.ipynb #1fbe756d
+# %% ../../../nbs/agents/chat/13_transcript.ipynb #25807ffd
 @dataclass(frozen=True)
 class Turn:
     "A message and its outcome. With neither a reply nor a failure, it still waits."
@@ -53,14 +51,14 @@ class Turn:
     failure: str | None
     pictures: list[str]  # Files in the snapshots folder
 
-
+# %% ../../../nbs/agents/chat/13_transcript.ipynb #600f70ef
 def _safe_json(messages: Sequence[Message]) -> str:
     def safe(fields: dict[str, Any]) -> dict[str, Any]:
         return {key: safe_text(value) if isinstance(value, str) else value for key, value in fields.items()}
 
     return json.dumps(json.loads(json.dumps(messages, default=str), object_hook=safe))
 
-# %% ../../../nbs/agents/chat/13_transcript.ipynb #a8b932e1
+# %% ../../../nbs/agents/chat/13_transcript.ipynb #0d38c436
 _KEPT, _WAITING = 100, 4  # Turns
 
 
@@ -99,6 +97,7 @@ class Transcript:
 
     def _answer(self, id: int, message: str, earlier: list[Future[str]]) -> str:
         wait(earlier, 300)
+        shown.set(pictures := list[Path | Scene]())
         try:
             reply = self._assistant(message)
         except Exception as error:
@@ -107,8 +106,8 @@ class Transcript:
             raise
         messages = self._assistant.messages
         turn = messages[max((at for at, each in enumerate(messages) if each["role"] == "user"), default=0) :]
-        pictures = json.dumps(list(dict.fromkeys(_pictures(self._assistant, turn)))[:_PICTURES])
+        files = json.dumps(_file_names(pictures) if turn else [])  # No turn: it was forgotten meanwhile
         sql = "UPDATE turns SET reply = ?, messages = ?, pictures = ? WHERE id = ?"
         reply = reply.replace(f"{self._store.folder / 'snapshots'}{os.sep}", "")  # The page shows no path
-        self._store.rows(sql, safe_text(reply), _safe_json(turn), pictures, id)
+        self._store.rows(sql, safe_text(reply), _safe_json(turn), files, id)
         return reply

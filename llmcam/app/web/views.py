@@ -104,14 +104,14 @@ class CameraView(BaseModel):
         counts = scene.counts() if scene and not trouble else {}
         return cls(**own, live=camera.live, trouble=trouble, counts=counts, zones=zones)
 
-# %% ../../../nbs/app/web/02_views.ipynb #c62dabe4
+# %% ../../../nbs/app/web/02_views.ipynb #359c65b0
 def _plan_fields(planned: Planned | None) -> dict[str, Any]:
     if not planned:
         return {"plan": None}
     plan, bare = planned.plan, Planned(planned.plan.model_copy(update={"left_out": (), "actions": ()}), planned.notes)
     return {"plan": planned, "checks": bare, "left_out": plan.left_out, "actions": plan.actions}
 
-
+# %% ../../../nbs/app/web/02_views.ipynb #aec081f7
 def _ending(reason: str) -> str:
     return "Stopped on request." if reason == "it was stopped" else f"Stopped: {reason.rstrip('.')}."
 
@@ -158,7 +158,7 @@ class WatchView(BaseModel):
             prompt_tokens=tokens,
         )
 
-# %% ../../../nbs/app/web/02_views.ipynb #d727e8bd
+# %% ../../../nbs/app/web/02_views.ipynb #7760aba7
 class ChannelView(BaseModel):
     "Where alerts go."
 
@@ -169,7 +169,7 @@ class ChannelView(BaseModel):
     trouble: _Text | None = Field(description="Why messages do not arrive.")
     waiting: int = Field(description="How many have yet to.")
 
-
+# %% ../../../nbs/app/web/02_views.ipynb #04831251
 class ApprovalView(BaseModel):
     "A call of a tool that waits for approval."
 
@@ -184,7 +184,7 @@ class ApprovalView(BaseModel):
         }
         return cls(id=question.id, tool=question.tool, arguments=values)
 
-# %% ../../../nbs/app/web/02_views.ipynb #6cbac3b6
+# %% ../../../nbs/app/web/02_views.ipynb #cd689fb6
 class ThingView(BaseModel):
     "An object that an alert is about."
 
@@ -194,7 +194,7 @@ class ThingView(BaseModel):
     confidence: float
     name: _Text | None = Field(default=None, description="The name that it was taught under.")
 
-
+# %% ../../../nbs/app/web/02_views.ipynb #c1c4482f
 class AlertView(BaseModel):
     "An alert, or a notice of trouble."
 
@@ -223,7 +223,7 @@ class AlertView(BaseModel):
             fields["video"] = f"/api/clips/{quote(report.clip.name)}" if report.clip and report.clip.exists() else None
         return cls.model_validate(fields | {"message": report})
 
-# %% ../../../nbs/app/web/02_views.ipynb #4e9d6b4b
+# %% ../../../nbs/app/web/02_views.ipynb #c901a8fb
 def _as_named(key: str, cameras: Sequence[str]) -> str:
     return next((name for name in cameras if camera_key(name) == key), key)
 
@@ -251,7 +251,7 @@ class ExampleView(BaseModel):
         camera, text = _as_named(example.camera, cameras), text[0].upper() + text[1:]
         return cls(id=example.id, camera=camera, time=example.time, text=text, picture=picture)
 
-
+# %% ../../../nbs/app/web/02_views.ipynb #d8d978e5
 class MatchView(BaseModel):
     "A thing that fits a description."
 

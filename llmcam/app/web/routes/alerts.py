@@ -51,7 +51,7 @@ def _list_notifications(
     numbers = {id: number for number, id in Store().rows("SELECT number, watch FROM numbers")}
     return [AlertView.of(entry, numbers.get(entry.watch)) for entry in found]
 
-# %% ../../../../nbs/app/web/routes/05_alerts.ipynb #142dd694
+# %% ../../../../nbs/app/web/routes/05_alerts.ipynb #b5b8cddf
 def _file(name: str, suffix: str) -> Path:
     folder = (home() / "snapshots").resolve()
     with suppress(OSError):
@@ -60,7 +60,7 @@ def _file(name: str, suffix: str) -> Path:
             return path
     raise HTTPException(404, "There is no such picture or clip. Old ones are deleted.")
 
-
+# %% ../../../../nbs/app/web/routes/05_alerts.ipynb #96d19841
 @router.get("/snapshots/{name}", **media("image/jpeg"))
 def _get_snapshot(name: str) -> Response:
     return FileResponse(_file(name, "jpe?g"), media_type="image/jpeg")

@@ -5,18 +5,19 @@
 # %% auto #0
 __all__ = ['router']
 
-# %% ../../../../nbs/app/web/routes/03_cameras.ipynb #4398c9c5
+# %% ../../../../nbs/app/web/routes/03_cameras.ipynb #4e9a7100
 from contextlib import suppress
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, HTTPException, Query, Response
 
+from ....agents.chat.service import change_camera, remove_camera
 from .common import OptionalText, Text, TheService, media
 from ..views import CameraView
 from ....base.errors import LLMCamError
 from ....vision.drawing import annotate, jpeg
 
-# %% ../../../../nbs/app/web/routes/03_cameras.ipynb #7c39509d
+# %% ../../../../nbs/app/web/routes/03_cameras.ipynb #441e3e11
 router = APIRouter()
 
 
@@ -30,7 +31,7 @@ def _add_camera(service: TheService, name: Text, source: Text) -> CameraView:
     "Add a camera by its URL or its webcam's number. It is kept only if it gives a picture."
     return CameraView.of(service.cameras, service.cameras.add(name, source))
 
-
+# %% ../../../../nbs/app/web/routes/03_cameras.ipynb #933461d5
 @router.patch("/cameras")
 def _change_camera(
     service: TheService,
@@ -39,15 +40,15 @@ def _change_camera(
     rotate: Annotated[Literal[0, 90, 180, 270] | None, Body()] = None,
 ) -> CameraView:
     "Rename or turn a camera that was added here. Its watches go on."
-    return CameraView.of(service.cameras, service.change_camera(camera, name, rotate))
+    return CameraView.of(service.cameras, change_camera(service, camera, name, rotate))
 
 
 @router.delete("/cameras", status_code=204)
 def _remove_camera(service: TheService, camera: str) -> None:
     "Remove a camera that was added here, and stop its watches. Its alerts stay."
-    service.remove_camera(camera)
+    remove_camera(service, camera)
 
-# %% ../../../../nbs/app/web/routes/03_cameras.ipynb #ac05cb86
+# %% ../../../../nbs/app/web/routes/03_cameras.ipynb #8d40beac
 @router.get("/frame", **media("image/jpeg"))
 def _get_frame(
     service: TheService, camera: str | None = None, size: Annotated[int, Query(ge=64, le=1920)] = 1280
@@ -60,7 +61,7 @@ def _get_frame(
         raise HTTPException(409, "This camera has no picture at the moment. Try again.")
     return Response(jpeg(annotate(scene), size), media_type="image/jpeg")
 
-
+# %% ../../../../nbs/app/web/routes/03_cameras.ipynb #17e0c525
 @router.put("/zones", status_code=204)
 def _set_zone(
     service: TheService, camera: Text, name: Text, points: Annotated[list[tuple[float, float]], Body()]

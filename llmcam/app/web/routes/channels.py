@@ -25,7 +25,7 @@ class Subscription(BaseModel):
 def _subscription(link: str) -> Subscription:
     return Subscription(link=link, qr=[list(row) for row in need("segno", "web").make_qr(link).matrix_iter()])
 
-# %% ../../../../nbs/app/web/routes/04_channels.ipynb #4932a53c
+# %% ../../../../nbs/app/web/routes/04_channels.ipynb #d3832096
 router = APIRouter()
 
 
@@ -44,7 +44,7 @@ def _add_channel(service: TheService, name: Text, url: OptionalText = None, ntfy
     service.destinations.add(name, url)
     return subscription
 
-
+# %% ../../../../nbs/app/web/routes/04_channels.ipynb #171778c0
 @router.post("/channels/test", status_code=204)
 def _test_channel(service: TheService, name: Text) -> None:
     "Send a test message, and wait until the channel has taken it."

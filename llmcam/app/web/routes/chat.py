@@ -36,7 +36,7 @@ def _queue_message(request: Request, message: Text) -> None:
     "Say something without waiting. The reply appears in the conversation."
     request.app.state.transcript.send(message)
 
-# %% ../../../../nbs/app/web/routes/07_chat.ipynb #45398c92
+# %% ../../../../nbs/app/web/routes/07_chat.ipynb #9a54eb17
 def _skipped(service: Service) -> list[str]:
     return [shown(problem) for problem in service.knowledge.problems()[:20]]
 
@@ -54,7 +54,7 @@ def _update_article(service: TheService, title: Text, input: Text) -> Accepted:
     service.knowledge.update(title, input)
     return Accepted(skipped=_skipped(service))
 
-
+# %% ../../../../nbs/app/web/routes/07_chat.ipynb #1ddbf2c3
 @router.post("/kb/search")
 def _search_articles(
     request: Request, service: TheService, query: Text, limit: Annotated[int, Body(ge=1, le=20)] = 3

@@ -17,7 +17,7 @@ from .common import OptionalText, TheService, Time, model_slot
 from ..views import ExampleView, Matches, MatchView
 from ....vision.embedding.model import needed_model
 
-# %% ../../../../nbs/app/web/routes/06_teaching.ipynb #bc9d1ecb
+# %% ../../../../nbs/app/web/routes/06_teaching.ipynb #417cdc47
 router = APIRouter()
 _PATIENCE, _SEARCH, _MATCHES = 10, 20, 12  # Seconds for the model, and for making vectors; pictures
 
@@ -36,7 +36,7 @@ def _teach(
         needed_model(_PATIENCE)
         return [ExampleView.of(each, service.cameras.names) for each in teach(alert, name, label, wrong)]
 
-
+# %% ../../../../nbs/app/web/routes/06_teaching.ipynb #e9405453
 @router.get("/examples")
 def _list_examples(service: TheService) -> list[ExampleView]:
     "What has been taught, newest first."

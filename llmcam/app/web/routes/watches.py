@@ -5,18 +5,19 @@
 # %% auto #0
 __all__ = ['router']
 
-# %% ../../../../nbs/app/web/routes/02_watches.ipynb #b5405a51
+# %% ../../../../nbs/app/web/routes/02_watches.ipynb #e97a77e5
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends, HTTPException
 
+from ....agents.chat.service import pause, unpause
 from ....agents.watch.watch import Watch
 from .common import OptionalText, Text, TheService
 from ..views import ApprovalView, WatchView
 from ....base.errors import LLMCamError
 from ....base.states import set_state, states
 
-# %% ../../../../nbs/app/web/routes/02_watches.ipynb #640e9525
+# %% ../../../../nbs/app/web/routes/02_watches.ipynb #0ef45fe9
 router = APIRouter()
 
 
@@ -29,7 +30,7 @@ def _watch(id: int, service: TheService) -> Watch:
 
 _Watch = Annotated[Watch, Depends(_watch)]
 
-
+# %% ../../../../nbs/app/web/routes/02_watches.ipynb #02e83b15
 @router.get("/watches")
 def _list_watches(service: TheService) -> list[WatchView]:
     "The running watches, and the last few that ended."
@@ -47,7 +48,7 @@ def _start_watch(service: TheService, request: Text, camera: OptionalText = None
 def _get_watch(id: int, service: TheService) -> WatchView:
     return WatchView.of(id, service.listed().get(id) or _watch(id, service))
 
-# %% ../../../../nbs/app/web/routes/02_watches.ipynb #0777f866
+# %% ../../../../nbs/app/web/routes/02_watches.ipynb #4cebd818
 @router.patch("/watches/{id}")
 def _change_watch(
     id: int,
@@ -65,13 +66,13 @@ def _change_watch(
         watch.pause(seconds)
     return WatchView.of(id, watch)
 
-
+# %% ../../../../nbs/app/web/routes/02_watches.ipynb #7cb5ed6b
 @router.patch("/watches")
 def _pause_watches(
     service: TheService, paused: Annotated[bool, Body()], seconds: Annotated[float | None, Body()] = None
 ) -> list[WatchView]:
     "Pause all watches, or let them go on."
-    numbers = service.pause(None, seconds) if paused else service.unpause(None)
+    numbers = pause(service, None, seconds) if paused else unpause(service, None)
     return [WatchView.of(number, service.find(number)) for number in numbers]
 
 
@@ -80,7 +81,7 @@ def _stop_watch(id: int, watch: _Watch) -> WatchView:
     watch.stop()
     return WatchView.of(id, watch)
 
-# %% ../../../../nbs/app/web/routes/02_watches.ipynb #5a20e6f8
+# %% ../../../../nbs/app/web/routes/02_watches.ipynb #e200a5be
 @router.get("/states")
 def _list_states() -> dict[str, str | None]:
     "The value of each state. An unknown one is null."
@@ -93,7 +94,7 @@ def _set_state(name: str, value: Text, until: OptionalText = None) -> dict[str, 
     set_state(name, value, until)
     return states()
 
-
+# %% ../../../../nbs/app/web/routes/02_watches.ipynb #95cfb813
 @router.get("/approvals")
 def _list_approvals(service: TheService) -> list[ApprovalView]:
     "The calls of tools that wait for a person's yes or no."
