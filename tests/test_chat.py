@@ -85,6 +85,7 @@ def test_the_mcp_client_starts_a_watch_and_reads_its_alert(serve_model):
                 await asyncio.sleep(0.2)
             words, _, image = alerts.content
             assert "1 alert so far" in words.text and base64.b64decode(image.data)[:2] == b"\xff\xd8"
+            assert len((await client.call_tool("list_alerts", {"period": "2020-01-01"})).content) == 1  # No picture
             while "0 people came" in (await client.call_tool("how_many", {"thing": "people"})).content[0].text:
                 await asyncio.sleep(0.2)
             (resource,) = (await client.list_resources()).resources

@@ -47,7 +47,7 @@ def _history() -> History:
         return InMemoryHistory()
     return _History(path)
 
-# %% ../../nbs/app/04_chat.ipynb #b48fa2c5
+# %% ../../nbs/app/04_chat.ipynb #96ca5e4d
 class _Screen:
     "Shows an assistant's replies, and what its watches report."
 
@@ -70,7 +70,8 @@ class _Screen:
         return True
 
     def _show(self, number: int, report: Report) -> None:
-        say, found, text = self._terminal.say, self._service.watches.get(number), f"Watch {number}: {report}"
+        say, found = self._terminal.say, self._service.watches.get(number)
+        text = f"Watch {number}: {report}" if number else str(report)  # A reminder comes from no watch.
         if isinstance(report, Notification):
             say("Alert", f"{report.time.astimezone():%H:%M:%S}  {text}", "bold green")
             if report.snapshot:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['at_hand', 'system_message', 'record_turn', 'Conversation']
 
-# %% ../../../nbs/agents/chat/11_conversation.ipynb #e96fb45e
+# %% ../../../nbs/agents/chat/11_conversation.ipynb #c87feb3f
 import json
 import logging
 import threading
@@ -18,7 +18,6 @@ from .goals import Goals
 from .scope import named_in, on_record
 from .service import Service
 from .tools import builtin_tools
-from ..watch.coverage import short_name
 from ...base.errors import LLMCamError
 from ...base.states import known_values, state_lines
 from ...base.store import Store
@@ -31,6 +30,7 @@ from ...llm.model import Message, Prompt, calls_in, text_of
 from ...memory.journal.journal import Journal
 from ...memory.journal.memories import Memory, write_memory
 from ...memory.knowledge.knowledge import KnowledgeBase
+from ...vision.embedding.crops import short_name
 
 # %% ../../../nbs/agents/chat/11_conversation.ipynb #c53668f8
 _INSTRUCTIONS = """You are llmcam, an assistant for the user's cameras.

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['By', 'Counts', 'counts', 'write_csv']
 
-# %% ../../../nbs/agents/chat/14_counts.ipynb #e14878f6
+# %% ../../../nbs/agents/chat/14_counts.ipynb #7885eea3
 import csv
 import re
 from bisect import bisect_right
@@ -17,10 +17,11 @@ from itertools import count, groupby, pairwise
 from typing import Literal, TextIO
 
 from .scope import Archive
-from ..watch.coverage import Period, Span, find_gaps, short_name
+from ..watch.coverage import Period, Span, find_gaps
 from ...base.store import Store
 from ...base.words import counted, listed, span
 from ...memory.journal.journal import Journal
+from ...vision.embedding.crops import short_name
 
 # %% ../../../nbs/agents/chat/14_counts.ipynb #b1961c1c
 By = Literal["hour", "day"]

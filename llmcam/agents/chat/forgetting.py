@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['EVER', 'TYPED', 'cutoff', 'names_of', 'forgetting_mark', 'forget']
 
-# %% ../../../nbs/agents/chat/06_forgetting.ipynb #e3c6a7d9
+# %% ../../../nbs/agents/chat/06_forgetting.ipynb #2d9c4e96
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from .scope import on_record
-from ..watch.coverage import short_name
 from ...base.errors import LLMCamError, suggest
 from ...base.settings import home
 from ...base.store import Store, utc
@@ -21,7 +20,7 @@ from ...base.words import clipped
 from ...memory.journal.journal import Journal
 from ...memory.journal.memories import erase
 from ...memory.workspace.workspace import Member, Workspace
-from ...vision.embedding.crops import erase_crops
+from ...vision.embedding.crops import erase_crops, short_name
 from ...vision.embedding.examples import erase_examples, read_examples
 
 # %% ../../../nbs/agents/chat/06_forgetting.ipynb #81e8c3d0

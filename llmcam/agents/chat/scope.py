@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Scope', 'on_record', 'Archive', 'named_in']
 
-# %% ../../../nbs/agents/chat/04_scope.ipynb #b739936d
+# %% ../../../nbs/agents/chat/04_scope.ipynb #470c7099
 import json
 import re
 from collections import Counter
@@ -14,13 +14,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from ..watch.coverage import Period, Span, caveats, find_period, read_spans, short_name
+from ..watch.coverage import Period, Span, caveats, find_period, read_spans
 from ..watch.grounding import Vocabulary
 from ...base.errors import LLMCamError, suggest
 from ...base.store import Store
 from ...base.words import clipped
 from ...memory.journal.journal import Journal, Memory
 from ...memory.journal.memories import Filter
+from ...vision.embedding.crops import short_name
 
 # %% ../../../nbs/agents/chat/04_scope.ipynb #8f1335f1
 @dataclass(frozen=True)

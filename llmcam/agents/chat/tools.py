@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['list_alerts', 'LookTools', 'WatchTools', 'list_states', 'set_state', 'builtin_tools']
 
-# %% ../../../nbs/agents/chat/10_tools.ipynb #984ee139
+# %% ../../../nbs/agents/chat/10_tools.ipynb #d80ddf76
 from collections.abc import Callable
 from datetime import datetime
 from typing import cast
@@ -15,7 +15,6 @@ from .recall import Recall
 from .scope import Archive
 from .service import NO_WATCH, Service, pause, show, unpause
 from .teaching_tools import TeachingTools
-from ..watch.coverage import short_name
 from ..watch.events import in_view
 from ..watch.triggers import CameraPlan
 from ...base import states
@@ -27,6 +26,7 @@ from ...core.reports import Notification
 from ...delivery.messages import StoredMessage
 from ...delivery.outbox import outbox
 from ...memory.journal.journal import Journal
+from ...vision.embedding.crops import short_name
 
 # %% ../../../nbs/agents/chat/10_tools.ipynb #1e236518
 _SEARCHED, _LISTED = 2000, 10

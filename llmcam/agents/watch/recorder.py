@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fingerprint', 'Recorder', 'recording']
 
-# %% ../../../nbs/agents/watch/13_recorder.ipynb #8aa6b41c
+# %% ../../../nbs/agents/watch/13_recorder.ipynb #a9bcd2d5
 import hashlib
 import logging
 import os
@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from .coverage import HEARTBEAT, Span, last_reached, last_watched, short_name
+from .coverage import HEARTBEAT, Span, last_reached, last_watched
 from .observations import Observation, Observer, save_picture
 from ...base.errors import one_line
 from ...base.settings import config
@@ -26,7 +26,7 @@ from ...base.store import Claim, Store, utc
 from ...core.reports import Notification, Passed
 from ...memory.journal.memories import Memory, storable, write_memory
 from ...vision.camera import Camera
-from ...vision.embedding.crops import Crop, prune_pictures, write_crops
+from ...vision.embedding.crops import Crop, prune_pictures, short_name, write_crops
 from ...vision.scene import Scene
 
 # %% ../../../nbs/agents/watch/13_recorder.ipynb #297c0048
