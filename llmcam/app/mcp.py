@@ -64,7 +64,7 @@ async def _read_resource(context: Any, params: types.ReadResourceRequestParams) 
         raise MCPError(types.INVALID_PARAMS, "There is no such picture. List the resources for those that are kept.")
     return types.ReadResourceResult(contents=[types.BlobResourceContents(uri=params.uri, blob=blob, mime_type=_JPEG)])
 
-# %% ../../nbs/app/07_mcp.ipynb #dae24d71
+# %% ../../nbs/app/07_mcp.ipynb #9751c828
 def _call(tools: dict[str, Tool], model: Model, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
     from llmcam.agents.chat.service import shown
 
@@ -72,7 +72,7 @@ def _call(tools: dict[str, Tool], model: Model, name: str, arguments: dict[str, 
         if name not in tools:
             raise LLMCamError(f"There is no tool {clipped(name, 64)!r}. {suggest(name[:64], tools)}")
         current_turn.set(Turn([], model, tools[name]))  # So that `ask_image` asks the chosen model
-        shown.set(pictures := [])
+        shown.set(pictures := list[Any]())
         content: list[Any] = [types.TextContent(text=redact(run_tool(tools[name], arguments, 300)))]
         for alert in _alerts_with_pictures().values() if name == "list_alerts" else ():
             if alert.snapshot in pictures[-1:] and (data := _encoded(alert)):
