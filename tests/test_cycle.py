@@ -454,8 +454,6 @@ def test_a_day_with_the_embedded_model(house):
     home.type("Sweep the cellar\nPost the parcel", "more.txt")
     assert home.tick()[-1].startswith("Asleep") and home.states()["Post the parcel"] == "waiting"
     print(*home.told(), sep="\n")
-    if question == "yours":
-        pytest.xfail("it hands the question about the camera back to the user")
     assert question == "done"
 
 

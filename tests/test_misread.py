@@ -59,7 +59,7 @@ READINGS = {
     14: COMES,
     15: COMES | {"actions": ["turn_on_light", "log_to_csv"], "tools": TOOLS},
 }
-REQUESTS_STILL_MISREAD = {5: "it ends the hours at 04:50", 15: "it calls the light's brightness left out"}
+REQUESTS_STILL_MISREAD = {11: "it looks for the hat, and not for a person who has none"}
 
 
 def read(row, scorer, tools=()):
@@ -144,13 +144,8 @@ TURNS = {
 }
 
 
-STILL_MISREAD = {(18, 0): "it offers to list the alerts, and does not list them"}
-
-
 @pytest.mark.parametrize("place", TURNS, ids=str)
-def test_a_chat_turn(place, scorer, tmp_path, request):
-    if place in STILL_MISREAD:
-        request.applymarker(pytest.mark.xfail(reason=STILL_MISREAD[place]))
+def test_a_chat_turn(place, scorer, tmp_path):
     turn = {"cameras": ["porch", "hall", "yard"], "watches": ONE, "say": typed("Chat", *place)} | TURNS[place]
     (empty := tmp_path / "empty").mkdir()
     service = scorer("chat").staged(turn, choose_model(), empty)

@@ -304,19 +304,11 @@ def test_without_a_note_the_embedded_model_gets_the_bare_event(home):
         (CLEANER, "Tell me when someone comes, but not at weekends.", 0, 1),
         (CLEANER, "Tell me when someone comes, except the cleaner.", 0, 0),
         (CLEANER, "Tell me when someone comes, except the cleaner.", 1, 1),
-        pytest.param(
-            CLEANER, "Tell me about unexpected visitors.", 0, 0, marks=pytest.mark.xfail(reason="it notifies")
-        ),
+        (CLEANER, "Tell me about unexpected visitors.", 0, 0),
         (f"{CLEANER} Don't alert me about her.", "Tell me when someone comes.", 0, 0),
         (f"{CLEANER} Don't alert me about her.", "Tell me when someone comes.", 1, 1),
         (f"{CLEANER} Don't alert me about dogs.", "Tell me when someone comes.", 0, 1),
-        pytest.param(
-            f"{CLEANER} Don't alert me about the postman.",
-            "Tell me when someone comes.",
-            0,
-            1,
-            marks=pytest.mark.xfail(reason="it lets the cleaner pass too"),
-        ),
+        (f"{CLEANER} Don't alert me about the postman.", "Tell me when someone comes.", 0, 1),
         (f"{CLEANER} Don't forget to tell me about her.", "Tell me when someone comes.", 0, 1),
         (f"{CLEANER} Never ignore her.", "Tell me when someone comes.", 0, 1),
         ("The cleaner comes on Tuesdays at nine and doesn't know the code.", "Tell me when someone comes.", 0, 1),

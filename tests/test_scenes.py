@@ -78,8 +78,6 @@ def test_every_required_scene_is_right_with_the_embedded_model(scenes, footage):
     required = [case for case in scenes.load_cases(footage / "cases.json") if not case.get("stretch")]
     assert len(required) >= 15
     wrong = [result.case["name"] for result in scenes.score_cases(required) if not result.right]
-    if wrong == ["last-bottle"]:
-        pytest.xfail("the model drops 'once' from this request")
     assert wrong == []
 
 

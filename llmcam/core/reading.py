@@ -6,9 +6,10 @@
 __all__ = ['decline_tool', 'checked', 'wait_for_tool', 'Domain', 'new_plan', 'pollable', 'check_tools', 'tool_choices',
            'planning_prompt', 'read_request']
 
-# %% ../../nbs/core/08_reading.ipynb #a71e8b05
+# %% ../../nbs/core/08_reading.ipynb #300aaac2
 import functools
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -50,7 +51,7 @@ def wait_for_tool(plan_type: type[Plan]) -> Tool:
     tool["function"]["parameters"] = json.loads(schema, object_pairs_hook=lambda pairs: dict(filter(_worth_it, pairs)))
     return tool.replace(role="decision")
 
-# %% ../../nbs/core/08_reading.ipynb #4bb8ab88
+# %% ../../nbs/core/08_reading.ipynb #218524ed
 class Domain:
     "What a plan can be about."
 
@@ -89,6 +90,10 @@ def _never_due(plan: Plan) -> Iterator[str]:
     for clock in (trigger.time for trigger in plan.triggers if trigger.time and not trigger.stops):
         if not on_duty(hours, datetime.fromisoformat(f"2000-01-01 {clock}Z"), UTC):
             yield f"{clock} is outside the hours of this plan, so nothing happens then."
+    values = {(folded(only.state), folded(only.value)) for only in plan.only_if if only.state}
+    for state, count in Counter(state for state, _ in values).items():
+        if count > 1:
+            yield f"{state} has one value at a time, so this can never notify. Start a watch for each case."
 
 # %% ../../nbs/core/08_reading.ipynb #4fedcbe8
 def new_plan(domain: Domain, arguments: dict[str, Any], before: Plan | None = None) -> Plan:
