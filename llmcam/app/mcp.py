@@ -64,7 +64,7 @@ async def _read_resource(context: Any, params: types.ReadResourceRequestParams) 
         raise MCPError(types.INVALID_PARAMS, "There is no such picture. List the resources for those that are kept.")
     return types.ReadResourceResult(contents=[types.BlobResourceContents(uri=params.uri, blob=blob, mime_type=_JPEG)])
 
-# %% ../../nbs/app/07_mcp.ipynb #9751c828
+# %% ../../nbs/app/07_mcp.ipynb #3b5e7cbf
 def _call(tools: dict[str, Tool], model: Model, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
     from llmcam.agents.chat.service import shown
 
@@ -74,8 +74,8 @@ def _call(tools: dict[str, Tool], model: Model, name: str, arguments: dict[str, 
         current_turn.set(Turn([], model, tools[name]))  # So that `ask_image` asks the chosen model
         shown.set(pictures := list[Any]())
         content: list[Any] = [types.TextContent(text=redact(run_tool(tools[name], arguments, 300)))]
-        for alert in _alerts_with_pictures().values() if name == "list_alerts" else ():
-            if alert.snapshot in pictures[-1:] and (data := _encoded(alert)):
+        for alert in _alerts_with_pictures().values() if pictures and name == "list_alerts" else ():
+            if alert.snapshot == pictures[-1] and (data := _encoded(alert)):
                 caption = types.TextContent(text=redact(f"The picture of: {alert}"))
                 content += [caption, types.ImageContent(data=data, mime_type=_JPEG)]
     except Exception as error:

@@ -115,15 +115,14 @@ class Agent:
             self.closed = True
             self._finished.set()
 
-# %% ../../nbs/core/13_agent.ipynb #f526d5e3
+# %% ../../nbs/core/13_agent.ipynb #1f117702
 def _with_facts(tool: Tool, arguments: dict[str, Any], event: Event) -> dict[str, Any]:
     properties, required = parameters_of(tool)
     texts = [name for name, kind in properties.items() if kind.get("type", "string") == "string"]
     if not texts:
         return arguments
     words = str(arguments.get(name := min(texts, key=lambda name: name not in required)) or "")
-    copied = event.text.rstrip(".") in words
-    return arguments | {name: words if copied else f"{clipped(words, 500)} {event.text}".strip()}
+    return arguments | {name: event.message(words, 500)}
 
 # %% ../../nbs/core/13_agent.ipynb #dfe0621a
 class _Late(LLMCamError):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Event', 'EventQueue']
 
-# %% ../../nbs/core/09_events.ipynb #eb3d4d6b
+# %% ../../nbs/core/09_events.ipynb #e4b7aa85
 import threading
 import uuid
 from collections import deque
@@ -14,9 +14,10 @@ from datetime import datetime
 from time import monotonic
 from typing import Any
 
+from ..base.words import clipped
 from .plan import Trigger
 
-# %% ../../nbs/core/09_events.ipynb #3816affc
+# %% ../../nbs/core/09_events.ipynb #3a0d1b10
 @dataclass(frozen=True)
 class Event:
     "A trigger fired."
@@ -32,6 +33,10 @@ class Event:
     spell: float = field(default=0, compare=False)  # The `t` at which the last quiet time before it ended
     id: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
     queued: float = field(default_factory=monotonic, compare=False)  # When it began to wait
+
+    def message(self, words: str, limit: int) -> str:
+        "At most `limit` characters of `words`, and then the facts. Words that hold the facts already stay as they are."
+        return words if self.text.rstrip(".") in words else f"{clipped(words, limit)} {self.text}".strip()
 
 # %% ../../nbs/core/09_events.ipynb #1bfd4065
 class EventQueue:

@@ -141,7 +141,7 @@ class _TreeRunner:
         for queue in self._queues.values():
             queue.events.clear()
 
-# %% ../../../nbs/agents/trees/03_agent.ipynb #1bf8ead0
+# %% ../../../nbs/agents/trees/03_agent.ipynb #b69ff28f
 def _notification(
     words: str, event: Event | None, unchecked: bool, monitor: Monitor, scene: Scene | None
 ) -> Notification:
@@ -153,7 +153,7 @@ def _notification(
         )
         event = Event(t, now, CameraTrigger.model_validate({"event": "changes"}), view, scene and Evidence(scene))
     words = clipped(safe_text(words), 1000)
-    message = words if event.text in words else f"{words} {event.text}".strip()
+    message = event.message(words, 1000)
     return alert(replace(event, unchecked=unchecked), message, why)
 
 # %% ../../../nbs/agents/trees/03_agent.ipynb #2e285ea7
